@@ -8,6 +8,7 @@ import contextlib
 import os
 import shutil
 import signal
+import stat
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -77,6 +78,16 @@ def main(folder: str) -> None:
         with contextlib.suppress(psutil.Error):
             processes.append(psutil.Process(int(line)))
     end_all(processes)
+    _remove(folder)
+
+
+def _remove(folder: str) -> None:
+    """An overlay mount leaves a folder that nobody may open, and a script may leave one that is read-only."""
+    for parent, names, _ in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            with contextlib.suppress(OSError):
+                if not path.is_symlink():
+                    path.chmod(stat.S_IRWXU)
     shutil.rmtree(folder, ignore_errors=True)
 
 
