@@ -21,24 +21,19 @@ else:
 MIB = 2**20
 TAIL_BYTES = 1_000_000
 STDERR = 2  # the descriptor, since a notebook replaces sys.stderr with an object that has none
-
-# Likeliest first. Left to choose among all, the detector takes a short text with one accent for Chinese.
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 PROBE_BYTES = 2**16  # several blocks, since a full disk may still have room for a tiny file
 
 
 def decode(data: bytes) -> str:
-    """Text from bytes, with or without a byte-order mark. Zero bytes are no part of any text that we read."""
-    import charset_normalizer
+    """Text in the encoding that a byte-order mark names, or else in UTF-8. A bad byte becomes U+FFFD.
 
-    # A log is full of symbols and colour codes, so no sample of it is judged for noise (chunk_size), and no word in it
-    # is taken to declare an encoding. Valid UTF-8 is then accepted at once, with no copy made for each other encoding.
-    matches = charset_normalizer.from_bytes(
-        data, steps=1, chunk_size=0, cp_isolation=ENCODINGS, preemptive_behaviour=False
-    )
-    likeliest = min(matches, key=lambda match: ENCODINGS.index(match.encoding))
-    return str(likeliest).replace("\0", "")
+    Zero bytes are no part of any text that we read.
+    """
+    import webencodings
+
+    text, _ = webencodings.decode(data, "utf-8", errors="replace")
+    return text.replace("\0", "")
 
 
 def check_size(size_bytes: int, name: object, max_mib: int) -> None:
@@ -54,14 +49,18 @@ def read_stream(stream: IO[bytes], name: object, max_mib: int) -> bytes:
     return data.getvalue()
 
 
-def read_text(path: Path, max_mib: int) -> str:
+def read_bytes(path: Path, max_mib: int) -> bytes:
     """A user's file."""
     try:
         check_size(path.stat().st_size, path, max_mib)
         with path.open("rb") as file:  # a pipe or a device has no size to check beforehand
-            return decode(read_stream(file, path, max_mib))
+            return read_stream(file, path, max_mib)
     except OSError as error:
         raise LabError(f"Can't read {path}: {error.strerror}") from None
+
+
+def read_text(path: Path, max_mib: int) -> str:
+    return decode(read_bytes(path, max_mib))
 
 
 def read_or_empty(path: Path) -> str:
