@@ -1,8 +1,14 @@
 import importlib.metadata
+import os
+import subprocess
+import sys
+from unittest import mock
 
-from conftest import assert_bad_input, command
+import pytest
+from conftest import assert_bad_input, command, linux_only, write_notebook
 
 import devicelab as lab
+from devicelab import cli
 
 
 def test_a_bare_command_prints_its_help():
@@ -18,3 +24,77 @@ def test_the_version_is_the_installed_one():
 
 def test_an_unknown_command_gets_one_line():
     assert_bad_input(command("frobnicate"), "invalid choice")
+
+
+def in_a_shell(line, unbuffered="", **options):
+    """`devicelab` and the rest of a shell's line. Gives the status and standard error."""
+    words = ["sh", "-c", f'exec "$0" -m devicelab {line}', sys.executable]
+    env = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+    done = subprocess.run(words, env=env, stderr=subprocess.PIPE, text=True, **options)
+    return done.returncode, done.stderr
+
+
+@linux_only
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+@pytest.mark.parametrize(
+    ("line", "status"), [("--help", 2), ("gpus", 2), ("review --csv .", 2), ("watch --json -- sh -c 'exit 7'", 7)]
+)
+def test_a_full_disk_on_standard_output_gets_one_line(tmp_path, line, status, unbuffered):
+    write_notebook(tmp_path / "ada/a.ipynb")
+    said = "devicelab: Can't write to standard output: No space left on device\n"
+    assert in_a_shell(f"{line} >/dev/full", unbuffered, cwd=tmp_path) == (status, said)
+
+
+@linux_only
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_closed_pipe_is_quiet_and_keeps_the_verdict(unbuffered):
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert in_a_shell("compat --check torch==2.7+cu128 --gpu 3.5", unbuffered, stdout=writer) == (1, "")
+    os.close(writer)
+
+
+@linux_only
+def test_closed_streams():
+    assert in_a_shell("gpus >&-") == (2, "devicelab: Can't write to standard output: it is closed\n")
+    assert in_a_shell("frobnicate 2>/dev/full") == (2, "")
+
+
+def test_running_out_of_memory_gets_one_line(monkeypatch, capsys):
+    monkeypatch.setattr(lab, "trace", mock.Mock(side_effect=MemoryError))
+    assert cli.main(["trace", "a.json"]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "Out of memory" in line
+
+
+@pytest.mark.parametrize("name", ["fit", "syncs"])
+def test_what_follows_the_script_is_the_scripts_and_our_flags_there_get_a_line(name, monkeypatch, capsys):
+    tool = mock.Mock(return_value=mock.Mock(error=None, interrupted=False))
+    monkeypatch.setattr(lab, name, tool)
+    theirs = ["--gpu=T4", "--steps", "9", "--lr", "1"]
+    assert cli.main([name, "--steps", "2", "a.py", *theirs]) == 0
+    assert tool.call_args.args == ("a.py", *theirs)
+    assert {"gpu", "sandbox"}.isdisjoint(tool.call_args.kwargs)
+    said = "devicelab: a.py gets --gpu. If you meant that for devicelab, put it before a.py.\n"
+    assert capsys.readouterr().err == said
+    cli.main([name, "--no-sandbox", "a.py"])
+    assert (tool.call_args.kwargs["sandbox"], capsys.readouterr().err) == (False, "")
+
+
+def test_our_flag_after_a_watched_command_gets_a_line():
+    result = command("watch", sys.executable, "-c", "import sys; print(sys.argv[1])", "--lines")
+    assert result.stdout == "--lines\n"
+    assert "gets --lines. If you meant that for devicelab" in result.stderr.splitlines()[0]
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        (["--json", "doctor"], "Put --json after `doctor`"),
+        (["fit", "--lr", "1", "a.py"], "put it after the script's name"),
+        (["doctor", "--lines"], "see `devicelab doctor --help`"),
+    ],
+)
+def test_a_flag_in_the_wrong_place_is_told_where_to_go(words, advice, capsys):
+    assert cli.main(words) == 2
+    assert advice in capsys.readouterr().err

@@ -1,17 +1,19 @@
 """The `devicelab` command: arguments in, one public function called, its result printed.
 
-Exit status: 0 done, 1 a check failed, 2 bad input. A command imports its own part, and no other.
+Exit status: 0 done, 1 a check failed, 2 bad input, or no room for the work or its result. A command imports its own
+part, and no other.
 """
 
 import argparse
 import contextlib
 import dataclasses
 import io
+import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TextIO
 
 import devicelab as lab
 from devicelab.base.course import DEFAULT_COPY
@@ -25,15 +27,47 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise LabError(f"{message} (see `{self.prog} --help`)")
 
+    def _print_message(self, message: str, file: object = None) -> None:
+        _print(message.removesuffix("\n"))  # the help and the version, of which argparse would hide a failed write
+
 
 def _report(result: Any, options: Options, status: int = 0) -> int:
-    print(_as_json(result) if options.json else result)
+    _print(_as_json(result) if options.json else str(result))
     return status
 
 
-def _complain(error: LabError) -> None:
-    one_line = " ".join(strip_controls(str(error)).split())
-    print(f"devicelab: {one_line}", file=sys.stderr, flush=True)
+def _print(text: str) -> None:
+    if sys.stdout is None:
+        raise LabError("Can't write to standard output: it is closed")
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        _discard(sys.stdout)
+    except OSError as error:
+        _discard(sys.stdout)
+        raise LabError(f"Can't write to standard output: {error.strerror}") from None
+
+
+def _complain(problem: object) -> None:
+    one_line = " ".join(strip_controls(str(problem)).split())
+    try:
+        print(f"devicelab: {one_line}", file=sys.stderr, flush=True)
+    except OSError:
+        _discard(sys.stderr)
+
+
+def _discard(stream: TextIO) -> None:
+    """Python would otherwise try the failed write again as it exits, and change the status."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def _warn_of_misplaced_flags(words: Sequence[str], receiver: str, options: Options) -> None:
+    """The `receiver` gets its `words` all the same, since it may have flags of the same names as ours."""
+    given = {word.partition("=")[0] for word in words}
+    unset = [action.option_strings[0] for action in options.flags if getattr(options, action.dest) == action.default]
+    if misplaced := ", ".join(flag for flag in unset if flag in given and flag.startswith("--")):
+        _complain(f"{receiver} gets {misplaced}. If you meant that for devicelab, put it before {receiver}.")
 
 
 def _as_json(result: Any) -> str:
@@ -75,11 +109,13 @@ def _review(options: Options) -> int:
     if options.csv and not options.json:
         from devicelab.teaching.review import as_csv
 
-        sys.stdout.buffer.write(as_csv(review).encode("utf-8-sig"))
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8-sig", errors="replace", newline="")
+        _print(as_csv(review).removesuffix("\n"))
     elif options.out and not options.json:
-        print(f"Learners: {len(review.learners)}. Not read: {len(review.skipped)}. See review.html in {options.out}")
+        _print(f"Learners: {len(review.learners)}. Not read: {len(review.skipped)}. See review.html in {options.out}")
         for doubt in review.doubts:
-            print(strip_controls(doubt))
+            _print(strip_controls(doubt))
     else:
         _report(review, options)
     return 0
@@ -101,7 +137,10 @@ def _watch(options: Options) -> int:
     check_target(command, options.pid, options.seconds)
     if options.out:
         check_page(options.out)
-    return _watch_command(command, options) if command else _watch_process(options)
+    if not command:
+        return _watch_process(options)
+    _warn_of_misplaced_flags(command[1:], command[0], options)
+    _watch_command(command, options)
 
 
 def _watch_process(options: Options) -> int:
@@ -113,12 +152,13 @@ def _watch_process(options: Options) -> int:
     for number in (signal.SIGINT, signal.SIGTERM):  # under `timeout`, too, the report is what was asked for
         signal.signal(number, _interrupt_once)
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # which nohup sets
-        signal.signal(signal.SIGHUP, _interrupt_once)  # or a dropped connection would leave py-spy running
+        signal.signal(signal.SIGHUP, _interrupt_once)  # a dropped connection still leaves the page
     print(f"Watching {strip_controls(name)}. Ctrl-C gives the report, and leaves it running.", file=sys.stderr)
     watched = watch_process(process, options.seconds, options.lines)
-    _report(watched, options)
-    _keep_page(watched, name, options)
-    return 0
+    try:
+        return _report(watched, options)
+    finally:
+        _keep_page(watched, name, options)
 
 
 def _watch_command(command: list[str], options: Options) -> NoReturn:
@@ -128,18 +168,14 @@ def _watch_command(command: list[str], options: Options) -> NoReturn:
 
     watched = watch_command(command, output=STDERR if options.json else None, as_wrapper=True, lines=options.lines)
     # Standard output is the command's own, and so is the status, even if nobody is left to read the report.
-    with contextlib.suppress(OSError), contextlib.redirect_stdout(sys.stdout if options.json else sys.stderr):
+    with _failing_in_one_line(), contextlib.redirect_stdout(sys.stdout if options.json else sys.stderr):
         _report(watched, options)
-        sys.stdout.flush()
-    with contextlib.suppress(OSError):
-        try:
-            _keep_page(watched, name_of_command(command), options)
-        except LabError as error:
-            _complain(error)
+    with _failing_in_one_line():
+        _keep_page(watched, name_of_command(command), options)
     if sys.platform != "win32" and watched.interrupted:  # only this tells a shell to leave its loop
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
-    exit_with(watched.exit_code or 0)  # an ordinary exit would try the broken pipe again, and change the status
+    exit_with(watched.exit_code or 0)
 
 
 def _keep_page(watched: Any, name: str, options: Options) -> None:
@@ -173,6 +209,7 @@ def _compat(options: Options) -> int:
 
 
 def _syncs(options: Options) -> int:
+    _warn_of_misplaced_flags(options.arguments, options.script, options)
     report = lab.syncs(options.script, *options.arguments, **_script_options(options))
     if report.interrupted:
         return _report(report, options, 128 + signal.SIGINT)
@@ -185,13 +222,13 @@ def _interrupt_once(number: int, _: object) -> NoReturn:
 
 
 def _fit(options: Options) -> int:
-    signal.signal(signal.SIGTERM, _interrupt_once)  # so that a checkpoint of made-up weights is still removed
+    _warn_of_misplaced_flags(options.arguments, options.script, options)
     prediction = lab.fit(options.script, *options.arguments, largest=options.largest, **_script_options(options))
     return _report(prediction, options, 1 if prediction.error else 0)
 
 
 def _script_options(options: Options) -> dict[str, Any]:
-    chosen = {name: getattr(options, name) for name in ("module", "gpu", "memory_gib", "steps")}
+    chosen = {name: getattr(options, name) for name in ("module", "gpu", "memory_gib", "steps", "sandbox")}
     return {name: value for name, value in chosen.items() if value is not None} | {"output_to_stderr": options.json}
 
 
@@ -199,6 +236,8 @@ def _add_script_arguments(add: Callable[..., Any], default_steps: str) -> None:
     add("--gpu", metavar="NAME", help='the card for the stand-in to play, such as "RTX 3060"')
     add("--memory-gib", type=float, metavar="N", help="the size of that card's memory")
     add("--steps", type=int, metavar="N", help=f"end the script after this many steps (default: {default_steps})")
+    for_real = "let the script change your files and use the network, as a real run does"
+    add("--no-sandbox", dest="sandbox", action="store_false", default=None, help=for_real)
     add("-m", dest="module", action="store_true", help="SCRIPT is a module's name, as in `python -m`")
     add("script", metavar="SCRIPT")
     add("arguments", nargs=argparse.REMAINDER, metavar="ARGS", help="the script's own, so put ours before SCRIPT")
@@ -217,10 +256,17 @@ def _parser() -> _Parser:
     def command(name: str, run: Callable[[Options], int], job: str, json: bool = True) -> Callable[..., Any]:
         """Add a command, and return the function that adds its arguments."""
         subparser = commands.add_parser(name, help=job, description=job)
-        subparser.set_defaults(run=run)
+        flags: list[argparse.Action] = []
+        subparser.set_defaults(run=run, name=name, flags=flags)
+
+        def add(*names: str, **settings: Any) -> None:
+            action = subparser.add_argument(*names, **settings)
+            if action.option_strings:
+                flags.append(action)
+
         if json:
-            subparser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
-        return subparser.add_argument
+            add("--json", action="store_true", help="print one JSON object and nothing else")
+        return add
 
     add = command("start", _start, "copy or renew the lessons in a folder, and open JupyterLab there", json=False)
     add("folder", nargs="?", default=DEFAULT_COPY, metavar="DIR", help=f"default: {DEFAULT_COPY}")
@@ -282,23 +328,48 @@ def _parser() -> _Parser:
     return parser
 
 
+def _run(arguments: Sequence[str] | None) -> int:
+    parser = _parser()
+    options, unknown = parser.parse_known_args(arguments)
+    if options.run is None:
+        if unknown:
+            parser.error(f"{unknown[0]} needs a command before it")
+        parser.print_help()
+        return 0
+    if unknown:
+        raise LabError(_advice_on(unknown[0], options))
+    status: int = options.run(options)
+    return status
+
+
+def _advice_on(unknown: str, options: Options) -> str:
+    if any(unknown.partition("=")[0] in action.option_strings for action in options.flags):
+        return f"Put {unknown} after `{options.name}`"
+    advice = f"`{options.name}` does not take {unknown} (see `devicelab {options.name} --help`)"
+    if options.run in (_fit, _syncs, _watch):
+        advice += ". If it is for your script, put it after the script's name."
+    return advice
+
+
+@contextlib.contextmanager
+def _failing_in_one_line() -> Iterator[None]:
+    try:
+        yield
+    except (LabError, OSError) as error:
+        _complain(error)
+    except MemoryError:
+        _complain("Out of memory. Close other programs, raise any limit (`ulimit -v`), or give it a smaller input.")
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
+    if sys.stderr is None:  # it is closed, and `print` would take standard output in its place
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a Windows pipe can't encode a tick mark
-    parser = _parser()
-    try:
-        options = parser.parse_args(arguments)
-        if options.run is None:
-            parser.print_help()
-            return 0
-        status: int = options.run(options)
-    except LabError as error:
-        _complain(error)
-        return 2
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        sys.stdout = io.StringIO()
-        return 0
-    return status
+    with _failing_in_one_line():
+        try:
+            return _run(arguments)
+        except KeyboardInterrupt:
+            return 128 + signal.SIGINT
+    return 2
