@@ -1,34 +1,27 @@
-"""Read who is in the class: a list of names, or the CSV of Canvas, Moodle or a spreadsheet."""
+"""Read who is in the class: a list of names, or the CSV of Canvas, Moodle or a spreadsheet.
 
-import contextlib
-import csv
-import io
+Logins are permanent, so a row is a learner, or is plainly nobody, or the whole list is refused.
+"""
+
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from devicelab.base.errors import LabError
-from devicelab.base.files import read_table, read_text
-from devicelab.display.text import strip_controls
+from names import BULLET, NOBODY, TITLE, first_name_first, is_words, may_be_two_people, why_no_name
+from rows import Row, read_tables
 
-MAX_LIST_MIB = 8  # a gradebook has a column for each assignment
-SEPARATORS = "\t;|,"
+from devicelab.base.errors import LabError
+from devicelab.base.files import read_table
+
 MAX_TITLE_ROWS = 20
-MAX_NAMELESS_SHARE = 0.2  # Canvas has a row or so with no name. With more, the column is the wrong one
 MIN_ID_CHARACTERS = 4  # a shorter one only numbers the rows, and changes when one is added
 HEADINGS = read_table(Path(__file__).with_name("headings.toml"))
-
-# Rows of Canvas and of spreadsheets that are nobody.
-NOBODY = re.compile(r"points possible|student, test|test student|(class )?(total|average|mean)\b\W*\d*", re.IGNORECASE)
-TITLE = re.compile(
-    r"\b(roster|class list|participants|attendees|workshop|course|semester|export|report| 20\d\d)\b|:$", re.IGNORECASE
-)
-NAME_SUFFIX = re.compile(r"(jr|sr|ii|iii|iv|ph\.?d)\.?", re.IGNORECASE)
-
-Row = list[str]
+ANY_NAME = f"({HEADINGS['full']}|{HEADINGS['first']}|{HEADINGS['last']})"
+FULL_NAME = f"{HEADINGS['full']}|{ANY_NAME}({HEADINGS['and']})?{ANY_NAME}"
+NAME_HEADING = f"{ANY_NAME}|{FULL_NAME}"
+KNOWN_HEADING = "|".join([NAME_HEADING, *HEADINGS["ids"], HEADINGS["others"]])
 
 
 @dataclass(frozen=True)
@@ -48,181 +41,239 @@ class ClassList:
 @dataclass(frozen=True)
 class Columns:
     names: Sequence[int]  # to be joined in this order
-    first_row: int
-    id: int | None = None
+    id: int | None
 
 
-def read_class_list(file: Path, chosen: Sequence[str] = ()) -> ClassList:
-    """`chosen` are the headings or the numbers of the columns that hold the names, where the file does not show it."""
-    rows = _rows(file)
-    columns = _chosen_columns(file, rows, chosen) if chosen else _columns(file, rows)
-    people, left_out = [], [", ".join(filter(None, row)) for row in rows[: columns.first_row]]
-    for row in rows[columns.first_row :]:
-        if person := _person(row, columns):
-            people.append(person)
-        else:
-            left_out.append(", ".join(filter(None, row)))
-    _check(file, people)
-    return ClassList(people, left_out)
+def read_class_list(file: Path, chosen: Sequence[str] = (), encoding: str = "utf-8") -> ClassList:
+    """`chosen` are the headings or the numbers of the columns that hold the names, where the file does not show it.
 
-
-def _check(file: Path, people: Sequence[Person]) -> None:
-    if not people:
+    `encoding` is that of a file which is not UTF-8 and has no byte-order mark.
+    """
+    tables, comments = read_tables(file, encoding)
+    rows = _likeliest(tables, chosen)
+    header = _header(rows, chosen)
+    body = _body(rows, header)
+    if not body:
         raise LabError(f"{file} names nobody. Put one learner on each line.")
-    letters = "".join(person.name for person in people).replace(" ", "")
-    if len(re.findall("[\x80-\xff]", letters)) > len(letters) / 2:  # another script, read as a Western code page
-        raise LabError(f"{file} is in an encoding that can't be told, as in {people[0].name!r}. Save it as CSV UTF-8.")
-    (name, _), count = Counter((person.name.casefold(), person.id) for person in people).most_common(1)[0]
-    if count > 1:
-        twice = next(person.name for person in people if person.name.casefold() == name)
-        raise LabError(f"{file} lists {twice!r} twice. For two people, add an initial, or a column of addresses.")
+    if (not header or len(header.cells) == 1) and len(chosen) < 2 and all(map(_is_a_plain_line, body)):
+        body = [replace(row, cells=[row.joined]) for row in body]
+    columns = _columns(file, header, body, chosen)
+    learners = {row.number: person for row in body if (person := _person(file, row, columns))}
+    body = [row for row in body if row.number in learners]
+    if not body:
+        raise LabError(f"{file} names nobody. Put one learner on each line.")
+    if header:
+        _check_header(file, header, rows, body, columns)
+    _check_edges(file, header, body, columns)
+    _check_people(file, body, list(learners.values()))
+    return ClassList(list(learners.values()), [row.joined for row in rows if row.number not in learners] + comments)
 
 
-def _rows(file: Path) -> list[Row]:
-    text = read_text(file, MAX_LIST_MIB)
-    if text.startswith(("PK\x03\x04", "ÐÏ")):
-        raise LabError(f"{file} is a spreadsheet's own format. Save it as CSV.")
-    lines = [line for line in io.StringIO(text, newline=None) if not re.match(r"\s*#(?![,;|\t])|sep=.$", line)]
-    tables = {}
-    for separator in SEPARATORS:
-        with contextlib.suppress(csv.Error):
-            tables[separator] = _split(lines, separator)
-    if not tables:
-        raise LabError(f"{file} can't be read as a list or as CSV. Is a quotation mark left open?")
-    # The first that splits most lines. A name has commas, and a title may have anything.
-    separator = next((each for each in tables if _usual_width(tables[each]) > 1), list(tables)[-1])
-    if separator == "," and _is_a_plain_list(lines, tables[separator]):
-        return [[", ".join(filter(None, row))] for row in tables[separator]]
-    return tables[separator]
+def _refusal(file: Path, row: Row, reason: str) -> LabError:
+    return LabError(f"{file}, line {row.number}: {row.joined[:80]!r} {reason}")
 
 
-def _split(lines: Sequence[str], separator: str) -> list[Row]:
-    table = csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t", strict=True)
-    rows = [[" ".join(strip_controls(unicodedata.normalize("NFC", cell)).split()) for cell in row] for row in table]
-    return [row for row in rows if any(row)]
-
-
-def _is_a_plain_list(lines: Sequence[str], rows: Sequence[Row]) -> bool:
-    """Its only commas are those of "King, Ada". A program that writes CSV puts no space after one."""
-    has_bare_commas = any(re.search(r",[^\s,]", line) for line in lines)
-    has_headings = any(len(row) > 1 and _name_headings(row) for row in rows[:MAX_TITLE_ROWS])
-    names = [row for row in rows if not TITLE.search(" ".join(row))]
-    has_other_facts = any(len(row) > 1 and re.search(r"[\d@]", "".join(row)) for row in names)
-    return not (has_bare_commas or has_headings or has_other_facts)
-
-
-def _usual_width(rows: Sequence[Row]) -> int:
-    widths = sorted(map(len, rows))
-    return widths[len(widths) // 2] if widths else 0
-
-
-def _filled(row: Row) -> int:
-    return len([cell for cell in row if cell])
-
-
-def _columns_called(row: Row, pattern: str) -> list[int]:
-    bare = [re.sub(r"\(s\)|[\W_]", "", cell.casefold()) for cell in row]
-    return [at for at, heading in enumerate(bare) if re.fullmatch(pattern, heading)]
-
-
-def _name_headings(row: Row) -> list[int]:
-    return sorted(at for kind in ("full", "first", "last") for at in _columns_called(row, HEADINGS[kind]))
-
-
-def _id_column(header: Row) -> int | None:
-    return next((found[0] for pattern in HEADINGS["ids"] if (found := _columns_called(header, pattern))), None)
-
-
-def _is_a_title(row: Row, below: Row) -> bool:
-    return _filled(row) < _filled(below) or bool(TITLE.search(" ".join(row).strip()))
-
-
-def _header_row(rows: Sequence[Row]) -> int | None:
-    """A learner may be called Last, and a column may say "student" throughout. Only titles stand above a header."""
-    found = None
-    for at, row in enumerate(rows[:MAX_TITLE_ROWS]):
-        headings = _name_headings(row)
-        repeats = any(below[column : column + 1] == [row[column]] for below in rows[at + 1 :] for column in headings)
-        if headings and not repeats and all(_is_a_title(above, row) for above in rows[:at]):
-            found = at  # a title such as "Participants" gives way to the header below it
-    return found
-
-
-def _columns(file: Path, rows: list[Row]) -> Columns:
-    at = _header_row(rows)
-    if at is None:
-        return _columns_without_headings(file, rows)
-    header, body = rows[at], rows[at + 1 :]
-    full, first, last = (_columns_called(header, HEADINGS[kind]) for kind in ("full", "first", "last"))
-    if len(first) == len(last) == 1:
-        names = first + last
-    elif len(full) <= 1 and len(first + last) <= 1:  # "Name" beside "Vorname" or "Surname" is the other half
-        names = first + full + last
-    else:
-        raise _which_column(file, [header[column] for column in _name_headings(header)])
-    nameless = [row for row in body if not any(cell for column, cell in enumerate(row) if column in names)]
-    if len(nameless) > max(MAX_NAMELESS_SHARE * len(body), 1):
-        raise _which_column(file, header)
-    return Columns(names, at + 1, _id_column(header))
-
-
-def _columns_without_headings(file: Path, rows: list[Row]) -> Columns:
-    start = 0
-    while start < len(rows) - 1 and TITLE.search(" ".join(rows[start]).strip()):
-        start += 1
-    body = rows[start:]
-    used = sorted({at for row in body for at, cell in enumerate(row) if cell})
-    cells = {at: [row[at] for row in body if at < len(row) and row[at]] for at in used}
-    with_names = [at for at in used if len(list(filter(_could_be_a_name, cells[at]))) > len(cells[at]) / 2]
-    if len(used) > 1 and len(with_names) != 1:
-        raise _which_column(file, [f"{at + 1} ({cells[at][0]})" for at in used])
-    if body and _is_an_unknown_header(body[0], len(used)):
-        start += 1
-    addresses = [at for at in used if "@" in cells[at][-1]]
-    return Columns(with_names if len(used) > 1 else used, start, addresses[0] if addresses else None)
-
-
-def _is_an_unknown_header(row: Row, columns: int) -> bool:
-    """One in a language that we don't know shows by having words above the numbers or addresses too."""
-    if columns == 1:
-        return _id_column(row) is not None
-    return _filled(row) == columns and all(_could_be_a_name(cell) for cell in row if cell)
-
-
-def _could_be_a_name(cell: str) -> bool:
-    return any(letter.isalpha() for letter in cell) and not re.search(r"[\d@]", cell)
-
-
-def _which_column(file: Path, candidates: Sequence[str]) -> LabError:
+def _which_column(file: Path, row: Row) -> LabError:
+    cells = ", ".join(f"{at + 1} ({cell})" for at, cell in enumerate(row.cells) if cell)
     return LabError(
-        f"Can't tell which column of {file} holds the learners' names: {', '.join(candidates)}. "
-        "Say which with --column, by its heading, or else its number. Give it twice for first and last names."
+        f"Can't tell which column of {file} holds the learners' names. Line {row.number} has {cells}. Put one learner "
+        "on each line, and say which with --column: by its heading, or by its number if the file has no headings. "
+        "Give it twice for first and last names."
     )
 
 
-def _chosen_columns(file: Path, rows: list[Row], chosen: Sequence[str]) -> Columns:
-    for at, row in enumerate(rows[:MAX_TITLE_ROWS]):
-        headings = [cell.casefold() for cell in row]
-        if all(not name.isdecimal() and name.strip().casefold() in headings for name in chosen):
-            return Columns([headings.index(name.strip().casefold()) for name in chosen], at + 1, _id_column(row))
-    if all(name.isdecimal() and 0 < int(name) <= _usual_width(rows) for name in chosen):
-        header = _header_row(rows)
-        return Columns([int(name) - 1 for name in chosen], 0 if header is None else header + 1)
-    widest = max(rows[:MAX_TITLE_ROWS], key=_filled, default=[])
-    raise LabError(f"{file} has no column called {' and '.join(chosen)}. It has {', '.join(widest) or 'none'}.")
+def _usual_width(rows: Sequence[Row]) -> int:
+    widths = sorted(len(row.cells) for row in rows)
+    return widths[len(widths) // 2] if widths else 1
 
 
-def _person(row: Row, columns: Columns) -> Person | None:
-    present = [at for at in columns.names if at < len(row) and row[at]]
-    as_written = ", ".join(row[at] for at in sorted(present))
-    name = " ".join(row[at] for at in present) if len(present) > 1 else _first_name_first(as_written)
-    if not any(letter.isalnum() for letter in name) or NOBODY.fullmatch(as_written) or NOBODY.fullmatch(name):
+def _likeliest(tables: Sequence[list[Row]], chosen: Sequence[str]) -> list[Row]:
+    """The first that has a row of headings, or else splits most lines. A name has commas, and a title has anything."""
+    headed = [rows for rows in tables if _known_headings(_header(rows, chosen), chosen) > 1]
+    split = [rows for rows in tables if _usual_width(_body(rows, _header(rows, chosen))) > 1]
+    return [*headed, *split, tables[-1]][0]
+
+
+def _columns_called(cells: Sequence[str], pattern: str) -> list[int]:
+    bare = [re.sub(r"\(s\)|[\W_]", "", cell.casefold()) for cell in cells]
+    return [at for at, heading in enumerate(bare) if re.fullmatch(pattern, heading)]
+
+
+def _chosen_headings(row: Row, chosen: Sequence[str]) -> list[int]:
+    cells = [cell.casefold() for cell in row.cells]
+    wanted = [name.strip().casefold() for name in chosen if not name.isdecimal()]
+    return [cells.index(name) for name in wanted if name in cells]
+
+
+def _known_headings(row: Row | None, chosen: Sequence[str]) -> int:
+    return len({*_columns_called(row.cells, KNOWN_HEADING), *_chosen_headings(row, chosen)}) if row else 0
+
+
+def _header(rows: Sequence[Row], chosen: Sequence[str]) -> Row | None:
+    """A learner may be called Last, a title may be "Participants", and a column may say "student" throughout."""
+    candidates = []
+    for row in rows[:MAX_TITLE_ROWS]:
+        headings = _chosen_headings(row, chosen) or _columns_called(row.cells, NAME_HEADING)
+        others = [other for other in rows if other.cells != row.cells]
+        if headings and "@" not in row.text and not any(o.cell(at) == row.cell(at) for o in others for at in headings):
+            candidates.append(row)
+    return max(candidates, key=lambda row: (_known_headings(row, chosen), len(row.filled)), default=None)
+
+
+def _is_a_title(row: Row) -> bool:
+    """A learner may be called Course, but a title has no address."""
+    return bool(TITLE.search(row.filled[0])) and "@" not in row.joined
+
+
+def _body(rows: Sequence[Row], header: Row | None) -> list[Row]:
+    """The rows below the header, without the titles and footers that say what they are."""
+    body = list(rows)
+    if header:
+        body = [row for row in rows if row.number > header.number and row.cells != header.cells]
+    while body and not header and _is_a_title(body[0]):
+        body.pop(0)
+    while body and _is_a_title(body[-1]) and not any(map(is_words, body[-1].filled[1:])):
+        body.pop()
+    return body
+
+
+def _is_a_plain_line(row: Row) -> bool:
+    """Its only commas are those of "King, Ada". A program that writes CSV puts no space after one."""
+    return len(row.filled) == 1 or (all(map(is_words, row.filled)) and not re.search(r"[\t;|]|,[^\s,]", row.text))
+
+
+def _columns_of_words(body: Sequence[Row]) -> list[int]:
+    columns = [[row.cell(at) for row in body if row.cell(at)] for at in range(max(len(row.cells) for row in body))]
+    return [at for at, cells in enumerate(columns) if sum(map(is_words, cells)) > len(cells) / 2]
+
+
+def _columns(file: Path, header: Row | None, body: Sequence[Row], chosen: Sequence[str]) -> Columns:
+    if header:
+        ids = [at for pattern in HEADINGS["ids"] for at in _columns_called(header.cells, pattern)]
+    else:
+        ids = [at for at, cell in enumerate(body[-1].cells) if "@" in cell and len(body[-1].cells) > 1]
+    if not chosen:
+        names = _headed_columns(file, header, body) if header else [0]
+        if not header and any(len(row.cells) > 1 for row in body):
+            names = _columns_of_words(body)
+            if len(names) != 1:
+                raise _which_column(file, max(body, key=lambda row: len(row.filled)))
+    elif all(name.isdecimal() and 0 < int(name) <= _usual_width(body) for name in chosen):
+        names = [int(name) - 1 for name in chosen]
+    else:
+        names = _chosen_headings(header, chosen) if header else []
+        if len(names) != len(chosen):
+            raise LabError(f"{file} has no column called {' and '.join(chosen)}. It has {(header or body[0]).joined}.")
+    return Columns(names, ids[0] if ids else None)
+
+
+def _headed_columns(file: Path, header: Row, body: Sequence[Row]) -> list[int]:
+    full = _columns_called(header.cells, FULL_NAME)
+    first, last = (_columns_called(header.cells, HEADINGS[half]) for half in ("first", "last"))
+    full = [at for at in full if at not in first + last]
+    unknown = set(_columns_of_words(body)) - set(_columns_called(header.cells, KNOWN_HEADING))
+    names = first + last if first and last else first + full + last  # "Name" beside "Vorname" is the other half
+    if len(names) == 1:  # an unknown heading may stand over the other half
+        cells = [row.cell(names[0]) for row in body]
+        is_whole = full and all(" " in cell for cell in cells if cell and not NOBODY.fullmatch(cell))
+        is_clear = is_whole or not unknown
+    elif len(names) == 2 and max(len(first), len(last), len(set(full) & set(names))) == 1:
+        halves = [sorted((set(row.cell(at).replace(",", " ").split()) for at in names), key=len) for row in body]
+        one_holds_the_other = all(shorter <= longer for shorter, longer in halves)
+        is_clear = not one_holds_the_other and not any(min(names) < at < max(names) for at in unknown)
+    else:
+        is_clear = False
+    if not is_clear:
+        raise _which_column(file, header)
+    return names
+
+
+def _as_written(row: Row, columns: Columns) -> str:
+    return ", ".join(row.cell(at) for at in sorted(columns.names) if row.cell(at))
+
+
+def _name(row: Row, columns: Columns) -> str:
+    return " ".join(first_name_first(row.cell(at)) for at in columns.names if row.cell(at))
+
+
+def _person(file: Path, row: Row, columns: Columns) -> Person | None:
+    name, as_written = _name(row, columns), _as_written(row, columns)
+    if NOBODY.fullmatch(as_written or row.filled[0]) or NOBODY.fullmatch(name):
         return None
-    person_id = row[columns.id].casefold() if columns.id is not None and columns.id < len(row) else ""
-    return Person(name, as_written, ",".join(row), person_id if len(person_id) >= MIN_ID_CHARACTERS else None)
+    id_cell = "" if columns.id is None else row.cell(columns.id)
+    person_id = id_cell.casefold() if len(id_cell) >= MIN_ID_CHARACTERS else None
+    if not name:
+        if person_id or is_words(row.cell(0)):
+            raise _refusal(file, row, "has no name. Add it, delete the line, or choose another column with --column.")
+        return None
+    for at in columns.names:
+        if row.cell(at) and (reason := why_no_name(row.cell(at))):
+            raise _refusal(file, row, reason)
+    if _columns_called([name], FULL_NAME) or (TITLE.search(name) and not person_id):
+        raise _refusal(file, row, "looks like a heading. Delete it, or if it is a learner, add a column of addresses.")
+    return Person(name, as_written, ",".join(row.cells), person_id)
 
 
-def _first_name_first(name: str) -> str:
-    parts = [part.strip() for part in name.split(",") if part.strip()]
-    suffixes = [part for part in parts[1:] if NAME_SUFFIX.fullmatch(part)]
-    return " ".join([*reversed([part for part in parts if part not in suffixes]), *suffixes])
+def _check_header(file: Path, header: Row, rows: Sequence[Row], body: Sequence[Row], columns: Columns) -> None:
+    for row in body:
+        if any(row.cells[len(header.cells) :]):
+            raise _refusal(file, row, "has more cells than there are headings. Put one learner on each line.")
+    usual = _usual_oddities(body, columns)
+    for row in rows[: rows.index(header)]:  # sorting a sheet can put learners there
+        name = _name(row, columns)
+        is_a_title = _is_a_title(row) or len(row.filled) < min(len(each.filled) for each in body)
+        if name and not is_a_title and not why_no_name(name) and _oddities(row, columns) <= usual:
+            raise _refusal(file, row, "stands above the headings. Move it below them, or delete it if it is a title.")
+
+
+def _oddities(row: Row, columns: Columns) -> set[str]:
+    """The ways in which a title, an unknown heading or a footer tends to differ from a learner's row."""
+    name = _name(row, columns)
+    signs = {
+        "one word": " " not in name,
+        "ends in lower case": name.split(" ")[-1].islower(),
+        "has a heading's word": _columns_called(name.split(), FULL_NAME),
+        "numbered" if BULLET.match(row.filled[0]) else "not numbered": True,
+        "only a name": len(row.filled) <= len(columns.names),
+        "no address": "@" not in row.joined,
+        "no number or address": all(map(is_words, row.filled)),
+    }
+    return {sign for sign, is_there in signs.items() if is_there}
+
+
+def _usual_oddities(body: Sequence[Row], columns: Columns) -> set[str]:
+    counts = Counter(sign for row in body for sign in _oddities(row, columns))
+    return {sign for sign, count in counts.items() if count > (len(body) + 1) / 2 or count == len(body)}
+
+
+def _check_edges(file: Path, header: Row | None, body: Sequence[Row], columns: Columns) -> None:
+    """Such rows stand first, last or after an empty line. There a learner must look like most of the others."""
+    gaps = [row for row in body[1:] if row.follows_a_gap]
+    edges = [*gaps, *body[1:][-1:]] if header else [body[0], *gaps, body[-1]]
+    set_apart = []
+    if len(body) > 2 and gaps == [body[1]]:
+        set_apart = [body[0]]
+    elif len(body) > 2 and gaps == [body[-1]]:
+        set_apart = [body[-1]]
+    usual = _usual_oddities(body, columns)
+    for row in edges:
+        if row in set_apart or _oddities(row, columns) - usual:
+            raise _refusal(
+                file,
+                row,
+                "is unlike the other lines, so it may be a title, a heading or a footer. If it is, delete it. If it "
+                "is a learner, move it between two others, or directly below a heading such as Name.",
+            )
+
+
+def _check_people(file: Path, body: Sequence[Row], people: Sequence[Person]) -> None:
+    surname_first = [person for person in people if "," in person.as_written]
+    doubtful = [person for person in surname_first if may_be_two_people(person.as_written)]
+    surnames_come_first = len(surname_first) - len(doubtful) >= len(people) / 2
+    seen = set()
+    for row, person in zip(body, people, strict=True):
+        if person in doubtful and len(row.filled) == 1 and not surnames_come_first:
+            raise _refusal(file, row, "may be one person or two. Put one on each line, first name first.")
+        if (person.name.casefold(), person.id) in seen:
+            raise _refusal(file, row, "is listed twice. For two people, add an initial, or a column of addresses.")
+        seen.add((person.name.casefold(), person.id))

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import fcntl
 import hmac
+import io
 import os
 import socket
 import subprocess
@@ -18,7 +19,7 @@ from class_list import Person, read_class_list
 from jupyterhub.app import JupyterHub
 from jupyterhub.auth import Authenticator
 from jupyterhub.spawner import LocalProcessSpawner
-from roster import Account, enrol, share_cores
+from roster import Account, check_user_ids, enrol, separate_user_ids, share_cores
 from traitlets.config import Config
 
 import devicelab as lab
@@ -68,6 +69,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         metavar="NAME",
         help="of the names in that CSV; twice for first and last",
     )
+    parser.add_argument("--encoding", metavar="NAME", help="of that file if it is not UTF-8, such as cp1250")
     parser.add_argument("--folder", type=Path, default=Path("/srv/devicelab"), help="default: /srv/devicelab")
     parser.add_argument("--ip", default="127.0.0.1", help="the address to listen on (default: only this machine)")
     parser.add_argument("--port", type=int, default=8000, help="default: 8000")
@@ -81,17 +83,27 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 def names_asked_for(options: argparse.Namespace) -> Sequence[Person | str]:
     """An empty list means everybody so far."""
     if options.names:
-        class_list = read_class_list(options.names, options.column)
+        class_list = read_class_list(options.names, options.column, options.encoding or "utf-8")
         for row in class_list.left_out:
             print(f"Left out, as no learner: {textwrap.shorten(row, MAX_ROW_CHARS)}")
         return class_list.people
-    if options.column:
-        raise LabError("--column goes with --names")
+    if options.column or options.encoding:
+        raise LabError("--column and --encoding go with --names")
     if options.learners is None:
         return []
     if not 1 <= options.learners <= MAX_LEARNERS:
         raise LabError(f"--learners takes a number from 1 to {MAX_LEARNERS}, not {options.learners}")
     return [f"learner{number:02}" for number in range(1, options.learners + 1)]
+
+
+def confirm(accounts: list[Account]) -> None:
+    """Only the instructor can tell a title such as "Deep Learning" from a learner."""
+    for account in accounts:
+        print(f"{account.name:24} {account.full_name}")
+    if sys.stdin.isatty():
+        print("Logins are permanent. Is each of these one learner, rightly spelt? [y/N] ", end="", flush=True)
+        if sys.stdin.readline().strip().casefold() not in ("y", "yes"):
+            raise LabError("No account was made. Correct the list, and run this again.")
 
 
 def become(account: Account) -> None:
@@ -252,6 +264,7 @@ def serve(options: argparse.Namespace) -> None:
         raise LabError("Run this with sudo: only root can keep each learner's files from the others")
     if bool(options.ssl_cert) != bool(options.ssl_key):
         raise LabError("Give --ssl-cert and --ssl-key together")
+    check_user_ids()
     names = names_asked_for(options)
 
     homes, state = options.folder / "learners", options.folder / "hub"
@@ -261,10 +274,8 @@ def serve(options: argparse.Namespace) -> None:
     # In /tmp whatever root's TMPDIR is: learners must reach it, and the path of a kernel's socket must be short.
     with locked(options.folder), TemporaryDirectory(prefix="class-", dir="/tmp") as scratch:
         os.chmod(scratch, 0o711)
-        accounts = enrol(options.folder, names)
-        for account in accounts:
-            if account.full_name:  # so that a line which is no learner is seen at once
-                print(f"{account.name:24} {account.full_name}")
+        separate_user_ids(options.folder)
+        accounts = enrol(options.folder, names, confirm)
         seats = seat_everybody(accounts, homes, Path(scratch))
         check_access(seats[accounts[0].name])
         compile_once()
@@ -275,6 +286,8 @@ def serve(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal's encoding may lack a name's letters
     try:
         serve(parse(sys.argv[1:]))
     except (LabError, OSError) as error:

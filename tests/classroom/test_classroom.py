@@ -130,9 +130,15 @@ def test_a_class_works_at_once_apart_and_keeps_its_work(folder):
         older = homes / "learner01/lessons/0_start_here.ipynb"
         older.write_bytes(RUN_IN_B9806CE.read_bytes())
         (older.parent / COPY_RECORD).unlink()  # which that release did not write
+        accounts = json.loads((folder / "accounts.json").read_bytes())
+        accounts[0]["user_id"] = 60600  # which it gave to the first learner of every classroom
+        (folder / "accounts.json").write_text(json.dumps(accounts))
+        subprocess.run(["chown", "-R", "60600:60600", homes / "learner01"], check=True)
         with hub(folder) as (address, _):
             log_in(browser, address, "learner01", logins["learner01"])
             wait_until(missing.exists, 120)
+        assert subprocess.run(["cat", edited], user=60600, group=60600, capture_output=True).returncode == 1
+        assert edited.stat().st_uid == missing.stat().st_uid
         assert edited.read_bytes() == work
         assert older.read_bytes() == RUN_IN_B9806CE.read_bytes()
         assert older.with_stem("0_start_here.new").read_bytes() == (ROOT / "notebooks" / older.name).read_bytes()
