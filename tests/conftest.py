@@ -1,8 +1,10 @@
 import functools
+import http.server
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -16,6 +18,7 @@ if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
 
 ROOT = Path(__file__).resolve().parents[1]
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+needs_a_sandbox = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no sandbox")
 LEFT_OUT_WHEN_QUICK = ("lessons", "browser", "install", "slow")
 KIT = (ROOT / "tests/gpu", ROOT / "tests/standin/test_stand_in.py", ROOT / "tests/standin/test_card.py")
 
@@ -145,6 +148,32 @@ def script(tmp_path, monkeypatch):
         return name
 
     return write
+
+
+@pytest.fixture
+def server():
+    """Its `heard` lists each request."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            self.server.heard.append(f"{self.command} {self.path}")
+            self.send_response(404 if "absent" in self.path else 200)
+            self.send_header("Content-Length", "4")
+            self.end_headers()
+            self.wfile.write(b"data")
+
+        do_POST = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.heard, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
 
 
 @pytest.fixture

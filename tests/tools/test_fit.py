@@ -1,11 +1,14 @@
 import json
+import os
 import random
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
-from conftest import assert_bad_input, command, linux_only
+from conftest import assert_bad_input, command, linux_only, needs_a_sandbox, wait_until
 
 import devicelab as lab
 from devicelab.builds.card_memory import sizes_gib
@@ -139,8 +142,6 @@ def test_endless_inference_ends_once_its_memory_is_steady(script):
         ("x @ x[:5]", "At train.py, line 3"),
         ("import os; os._exit(3)", "status 3"),
         ("import threading; threading.Thread(target=torch.cuda.CUDAGraph).start()", "One of its threads failed"),
-        ("import os\nwhile os.path.exists('train.py'): os.remove('train.py')", "keeps trying to remove train.py"),
-        ("import io; io.FileIO('train.py', 'w')", "a limit of fit"),
     ],
 )
 def test_what_it_cannot_follow_gets_a_line_and_no_figure(script, last_lines, error):
@@ -158,77 +159,101 @@ def test_a_script_that_stays_on_the_cpu_is_not_said_to_fit(script):
     assert found.error.startswith("Nothing was observed")
 
 
-WRITTEN_OVER = (
-    "saved",
-    "pickled",
-    "replaced",
-    "copied",
-    "linked",
-    "truncated",
-    "tarred",
-    "squeezed",
-    "exported",
-    "hdf5",
-)
 SAVES = """\
-import bz2, os, pathlib, pickle, shutil, sqlite3, tarfile, tempfile
+import os, pathlib, subprocess
 import h5py, numpy, torch
 
 pathlib.Path("dataset.bin").write_bytes(bytes(8))
-labels = torch.arange(100_000)
 model = torch.nn.Linear(1000, 1000).cuda()
-torch.save(model.state_dict(), "saved.pt")
-assert torch.load("saved.pt")["weight"].is_cuda
-torch.save(model, pathlib.Path("new.pt"))
-with open("pickled.pt", "wb") as file:
-    pickle.dump(model.state_dict(), file)
+pathlib.Path("DONE").write_text("ok")
+torch.save(obj=model.state_dict(), f="best.pt")
+assert torch.load("best.pt")["weight"].is_cuda
 numpy.save("array.npy", model.weight.detach().cpu().numpy())
-with tempfile.NamedTemporaryFile(dir=".", delete=False) as file:
-    torch.save(model, file)
-os.replace(file.name, "replaced.pt")
-shutil.copy("new.pt", "copied.pt")
-os.rename("renamed.pt", "renamed.old")
-os.remove("removed.pt")
-shutil.rmtree("old")
-os.makedirs("old")
-os.symlink("linked.pt", "latest.pt")
-torch.save(model, "latest.pt")
-os.link("linked.pt", "twin.pt")
-torch.save(model, "twin.pt")
-os.truncate("truncated.pt", 0)
-for name in ("tarred.pt", "new.tar"):
-    with tarfile.open(name, "w") as archive:
-        archive.add("new.pt")
-bz2.open("squeezed.pt", "wb").close()
-torch.export.save(torch.export.export(torch.nn.ReLU(), (torch.ones(1),)), "exported.pt")
-for name in ("hdf5.pt", "new.h5"):
-    h5py.File(name, "w").close()
-sqlite3.connect("runs.db").execute("create table losses (loss)")
-torch.save(model, f"{torch.hub.get_dir()}/downloaded.pt")
-os.makedirs("checkpoint/1")
-pathlib.Path("checkpoint/1/config.json").write_text("{}")
-print("more", file=open("log.txt", "a"))
-pathlib.Path("sum.txt").write_text(str(labels.sum().item()))
+h5py.File("old/a.h5", "w").close()
+subprocess.run(["cp", "best.pt", "array.npy"], check=True)
+pathlib.Path("best.pt").replace("renamed.pt")
+os.system("rm -r old")
+torch.save(model, f"{torch.hub.get_dir()}/made_up.pt")
 """
 
 
+def files():
+    return {path.as_posix(): path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+@needs_a_sandbox
 @pytest.mark.slow
 def test_no_file_is_changed_and_none_of_made_up_values_is_left(script, monkeypatch):
-    def files():
-        return {path.as_posix(): path.is_file() and path.read_bytes() for path in Path().rglob("*")}
-
-    for name in (*WRITTEN_OVER, "renamed", "removed"):
-        script("real\0", f"{name}.pt")
-    script("real\0", "old/a.pt")
-    script("real\0", "cache/hub/downloaded.pt")
-    script("", "runs.db")
+    for name in ("best.pt", "array.npy", "old/a.h5", "cache/hub/downloaded.pt"):
+        script("real", name)
     monkeypatch.setenv("TORCH_HOME", "cache")
-    script("real", "array.npy")
-    script("real", "log.txt")
+    monkeypatch.setenv("HF_HOME", "")
     script(SAVES)
     before = files()
-    assert lab.fit("train.py").error is None
-    assert files() == before | {"dataset.bin": bytes(8), "sum.txt": b"4999950000"}
+    found = lab.fit("train.py")
+    assert (found.error, "line 11 it started another program" in " ".join(found.notes)) == (None, True)
+    assert files() in (before | {"dataset.bin": bytes(8)}, before)  # as it is without an overlay
+
+
+def overwrite():
+    import torch
+
+    torch.save(torch.nn.Linear(999, 999).cuda().state_dict(), "best.pt")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sandbox", [pytest.param(True, marks=needs_a_sandbox), False])
+def test_a_function_does_not_spoil_a_checkpoint_even_without_the_sandbox(script, sandbox):
+    script("real", "best.pt")
+    error = lab.fit(overwrite, sandbox=sandbox).error
+    assert error is None if sandbox else "can't be saved" in error
+    assert files() == {"best.pt": b"real"}
+
+
+def test_where_there_is_no_sandbox_nothing_is_run(script, monkeypatch):
+    monkeypatch.setattr("devicelab.tools.sandbox.sandbox.MECHANISMS", ())
+    for tool in (lab.fit, lab.syncs):
+        with pytest.raises(lab.LabError, match=r"was not run.*--no-sandbox"):
+            tool(script("open('ran', 'w')"))
+    assert list(files()) == ["train.py"]
+
+
+@needs_a_sandbox
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "read",
+    [
+        "model.bias.sum().item()",
+        "model.bias.to('cpu', non_blocking=True)",
+        "torch.empty(9).copy_(model.bias, non_blocking=True)",
+        "torch.nn.Linear(2**14, 2**14).weight.sum().item()",
+    ],
+)
+def test_it_can_download_until_it_reads_a_result_and_is_then_told_the_line_and_the_limit(script, server, read):
+    source = f"""\
+import torch, urllib.request
+model = torch.nn.Linear(9, 9).cuda()
+urllib.request.urlopen("{server.url}/tokenizer")
+with torch.no_grad(): {read}
+urllib.request.urlopen("{server.url}/?loss=0.5")
+"""
+    error = lab.fit(script(source)).error
+    assert server.heard == ["GET /tokenizer"]
+    assert "At train.py, line 5" in error
+    assert "limit of the sandbox" in error
+
+
+@linux_only
+@pytest.mark.slow
+def test_a_working_copy_is_reported_by_the_users_own_paths(script, monkeypatch):
+    monkeypatch.setattr("devicelab.tools.sandbox.sandbox.MECHANISMS", ["landlock"])
+    source = "import pathlib, sys, torch\ntorch.ones(1).cuda()\nopen(__file__ + '.log', 'w')\nopen(sys.argv[1], 'w')"
+    path = Path(script(source)).resolve()
+    found = lab.syncs(path, path)
+    assert [(sync.file, sync.line) for sync in found.syncs] == [(str(path), 2)]
+    assert "At train.py, line 4" in found.error
+    assert "by a relative path" in found.error
+    assert files() == {"train.py": source.encode()}
 
 
 @pytest.mark.slow
@@ -248,13 +273,24 @@ model.load_state_dict(load_file("model.safetensors"))
 
 @linux_only
 @pytest.mark.slow
-def test_being_terminated_leaves_no_checkpoint(script):
+@pytest.mark.parametrize("ending", ["SIGHUP", "SIGKILL"])
+def test_being_killed_leaves_no_checkpoint_no_process_and_no_temporary_file(script, tmp_path_factory, ending):
     source = "import time, torch\ntorch.save(torch.ones(9).cuda(), 'new.pt')\nprint(flush=True)\ntime.sleep(60)"
-    with subprocess.Popen([sys.executable, "-m", "devicelab", "fit", script(source)], stdout=subprocess.PIPE) as run:
+    temporary = tmp_path_factory.mktemp("temporary")
+    arguments = [sys.executable, "-m", "devicelab", "fit", script(source)]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, env=os.environ | {"TMPDIR": str(temporary)}) as run:
         run.stdout.readline()
-        assert Path("new.pt").exists()
-        run.terminate()
-    assert not Path("new.pt").exists()
+        started = psutil.Process(run.pid).children(recursive=True)
+        run.send_signal(getattr(signal, ending))
+    wait_until(lambda: not any(map(is_alive, started)))
+    assert (list(files()), list(temporary.iterdir())) == (["train.py"], [])
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 @pytest.mark.slow

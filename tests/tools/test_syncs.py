@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 from conftest import assert_bad_input, command, linux_only
@@ -66,7 +67,7 @@ def test_an_unmodified_cuda_script_runs_and_its_waits_are_listed(tmp_path):
     assert all(sync["file"] == str(script) and sync["fix"] for sync in report["syncs"])
     assert result.stderr.count("loss ") == 3
     assert "nan" not in result.stderr
-    assert (tmp_path / "saved.pt").exists()
+    assert not (tmp_path / "saved.pt").exists()
 
 
 @pytest.mark.slow
@@ -151,6 +152,14 @@ def test_an_endless_loop_ends_after_its_steps_and_comes_before_set_up_and_saving
     assert stages == [(12, "loop", 3, 1), (4, "set-up", 4, None), (6, "saving", 2, None)]
     assert "stack" not in found.syncs[-1].fix
     assert "In the loop: 1 a step" in str(found)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [[], ["--no-sandbox"]])
+def test_a_run_that_is_cut_short_writes_only_if_asked_to(script, flags):
+    script("real", "first.pt")
+    assert command("syncs", "--steps=1", *flags, script(GAN)).returncode == 0
+    assert (Path("first.pt").read_bytes() == b"real") == (not flags)
 
 
 @linux_only

@@ -4,6 +4,7 @@ The stand-in saves CPU tensors, so that its checkpoints open anywhere, and gives
 """
 
 import functools
+import os
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import torch
 
 from devicelab.standin.rules import is_cuda
+from devicelab.standin.state import STAND_IN
 from devicelab.standin.tensor import SAVED_FROM_GPU, Queued, upload
 
 
@@ -42,7 +44,7 @@ def replacements() -> list[tuple[Any, dict[str, Any]]]:
         "_rebuild_tensor": _rebuild_tensor(torch._utils._rebuild_tensor),
         "_set_obj_state": _set_state(torch._utils._set_obj_state),
     }
-    return [(torch, {"load": _load(torch.load)}), (torch._utils, rebuilding)]
+    return [(torch, {"load": _load(torch.load), "save": _save(torch.save)}), (torch._utils, rebuilding)]
 
 
 def _load(original: Any) -> Any:
@@ -57,6 +59,17 @@ def _load(original: Any) -> Any:
             _loading.reset(token)
 
     return load
+
+
+def _save(original: Any) -> Any:
+    @functools.wraps(original)
+    def save(obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
+        if STAND_IN.shapes_only and not STAND_IN.is_sandboxed:
+            with open(os.devnull, "wb") as nowhere:  # so that made-up values are refused before `f` is emptied
+                original(obj, nowhere, *args, **kwargs)
+        original(obj, f, *args, **kwargs)
+
+    return save
 
 
 def _rebuild_tensor(original: Any) -> Any:

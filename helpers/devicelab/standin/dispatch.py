@@ -27,6 +27,8 @@ class Call:
 
     def run(self) -> Any:
         self._check()
+        if not all(isinstance(tensor, self.queued_type) for tensor in self.written):
+            STAND_IN.remark("first-result")  # which comes to the host, though it may not wait
         if self.op.is_view:
             results = self._view()
         else:

@@ -23,6 +23,7 @@ class Hollow(torch.Tensor):
         layout: Any = {"strides": like.stride(), "dtype": like.dtype}
         tensor: Hollow = torch.Tensor._make_wrapper_subclass(cls, like.shape, device=torch.device("cpu"), **layout)
         tensor.buffer = allocate_like(like, "meta")
+        STAND_IN.remark("first-use")
         return tensor
 
     @classmethod
@@ -31,7 +32,7 @@ class Hollow(torch.Tensor):
         if op.in_place and not (op.is_view or op.reshapes):
             return op.in_place_result(op.written_tensors(args, kwargs))
         if op.name == "_local_scalar_dense":
-            return made_up_like(args[0]).item()
+            return _read(made_up_like(args[0])).item()
         if op.name in ("equal", "allclose"):
             return args[0] is args[1]
         try:
@@ -50,10 +51,10 @@ class Hollow(torch.Tensor):
         return storage_at(self.data_ptr(), self.nbytes)
 
     def numpy(self, *, force: bool = False) -> Any:
-        return made_up_like(self).numpy()
+        return _read(made_up_like(self)).numpy()
 
     def tolist(self) -> Any:
-        return one_number_as(self).tolist()
+        return _read(one_number_as(self)).tolist()
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"tensor(..., size={tuple(self.shape)}, dtype={self.dtype}) [no values]"
@@ -74,11 +75,17 @@ class Hollow(torch.Tensor):
         return plain.__reduce_ex__(proto)
 
 
+def _read(made_up: torch.Tensor) -> torch.Tensor:
+    STAND_IN.remark("first-result")
+    return made_up
+
+
 def storage_at(address: int, size: int) -> Any:
     """One with no bytes. Libraries find tied weights by comparing addresses."""
     return torch._C._construct_storage_from_data_pointer(address, torch.device("meta"), size)
 
 
 def check_may_save_made_up() -> None:
-    if not STAND_IN.files_are_guarded:
+    STAND_IN.remark("first-result")
+    if not STAND_IN.is_sandboxed:
         raise LabError("With `shapes_only`, this tensor's values are made up, so it can't be saved.")

@@ -24,7 +24,7 @@ class StandIn:
     memory: Memory = field(default_factory=lambda: Memory(ModelledCard()))
     shapes_only: bool = False
     host_weight_bytes: int = 0  # of the weights on the host that were left their values, with `shapes_only`
-    files_are_guarded: bool = False  # whether something else keeps made-up values out of the user's files
+    is_sandboxed: bool = False  # whether the system keeps made-up values out of the user's files
     card_is_fixed: bool = False  # whether `fit` chose the card, so that the program's own `use_gpu` must leave it
     on_remark: Callable[[str], None] | None = None
 
@@ -34,6 +34,8 @@ class StandIn:
 
     def report_wait(self, kind: str) -> None:
         """`kind` is a key of tools/syncs/waits.toml."""
+        if kind != "upload":
+            self.remark("first-result")
         for listener in self.listeners:
             listener(kind)
 

@@ -103,6 +103,8 @@ class Queued(torch.Tensor):
             cls, buffer.shape, device=torch.device("cpu"), _extra_dispatch_keys=AUTOCAST_KEY, **layout
         )
         tensor.buffer, tensor.stream, tensor.allocation = buffer, STAND_IN.stream, allocation
+        if STAND_IN.memory.is_used:
+            STAND_IN.remark("first-use")
         torch._C._set_conj(tensor, buffer.is_conj())
         torch._C._set_neg(tensor, buffer.is_neg())
         return tensor
@@ -311,6 +313,7 @@ def _copy_to_gpu(tensor: torch.Tensor) -> Queued:
 
 
 def _copy_to_host(tensor: Queued) -> torch.Tensor:
+    STAND_IN.remark("first-result")
     _remark_if_made_up(tensor)
     return Hollow(tensor) if tensor.buffer.is_meta else tensor.filled_buffer().clone()
 

@@ -20,7 +20,6 @@ from devicelab.standin.memory import ModelledCard
 from devicelab.tools.fit.judge import judge
 from devicelab.tools.fit.largest import largest_within, value_of, with_value
 from devicelab.tools.fit.prediction import COMFORTABLE_SHARE, MIB_PER_GIB, Prediction
-from devicelab.tools.fit.tidy import Made, tidy
 from devicelab.tools.script.job import Job, cards_named
 from devicelab.tools.script.launch import Output, run_job
 
@@ -38,13 +37,14 @@ def fit(
     largest: str | None = None,
     module: bool = False,
     output_to_stderr: bool = False,
+    sandbox: bool = True,
     **keywords: Any,
 ) -> Prediction:
     """Predict the peak of GPU memory of a PyTorch program that is written for CUDA. It needs no GPU, and uses none.
 
     The program runs in a new process, where large tensors on the GPU have shapes and no storage. So its results are
-    made up. It works on copies of the files that are already there, but another program that it starts, or an unusual
-    library that writes from C, does change them. docs/predicting-memory.md has the method and the limits.
+    made up, and a sandbox keeps them from your files and the network. docs/predicting-memory.md has the method and the
+    limits.
 
     Args:
         program: A Python file, or a function, which travels as it does for `fresh`.
@@ -55,6 +55,7 @@ def fit(
         largest: A script's flag, or a function's keyword, whose largest value that fits is wanted.
         module: Take `program` for a module's name, as `python -m` does.
         output_to_stderr: Send what a script prints to standard error.
+        sandbox: False lets the program write and upload for real. A system that has no sandbox, as Windows, needs that.
         **keywords: Any other named argument goes to the function.
 
     >>> def predict(batch):
@@ -69,7 +70,7 @@ def fit(
         raise LabError("The largest value that fits depends on the card. Name one with --gpu, or give --memory-gib.")
     call: _FunctionCall | _ScriptCall
     if inspect.isfunction(inspect.unwrap(program)):  # type: ignore[arg-type]
-        call = _FunctionCall(program, arguments, keywords, steps, cards)
+        call = _FunctionCall(program, arguments, keywords, steps, cards, sandbox)
     elif not isinstance(program, str | Path):
         raise LabError(f"fit needs a script's path or a function, not an object of type {type(program).__name__}")
     elif keywords:
@@ -77,7 +78,7 @@ def fit(
     elif Path(program).suffix == ".ipynb":
         raise LabError(f"{program} is a notebook. Inside it, put the code in a function, and call `lab.fit(function)`")
     else:
-        job = Job(OBSERVER, str(program), tuple(map(str, arguments)), module, steps, cards[0])
+        job = Job(OBSERVER, str(program), tuple(map(str, arguments)), module, steps, cards[0], sandbox)
         call = _ScriptCall(job, cards, output_to_stderr)
     if largest is None:
         return call.predict()
@@ -112,6 +113,7 @@ class _FunctionCall:
     keywords: dict[str, Any]
     steps: int
     cards: list[ModelledCard]
+    sandbox: bool
 
     def predict(self) -> Prediction:
         with working(f"Following `{name_of(self.function)}`"):
@@ -131,17 +133,16 @@ class _FunctionCall:
         import_path = [os.path.abspath(path) for path in sys.path]
         script = script_for(self.function, self.arguments, keywords, import_path, measured=False)
         with temporary_folder() as folder:
-            job = Job(OBSERVER, str(script.save_in(folder)), (), False, self.steps, self.cards[0])
+            job = Job(OBSERVER, str(script.save_in(folder)), (), False, self.steps, self.cards[0], self.sandbox)
             prediction = _predict(job, self.cards, subprocess.DEVNULL, subprocess.DEVNULL)
             return _at_the_learners_lines(prediction, script, folder)
 
 
 def _predict(job: Job, cards: list[ModelledCard], stdout: Output, stderr: Output) -> Prediction:
     outcome = run_job(job, stdout, stderr)
-    removed_files = tidy(outcome.all_of(Made))
     if outcome.interrupted:  # the peak may not have come yet
         raise KeyboardInterrupt
-    return judge(outcome, cards, removed_files)
+    return judge(outcome, cards)
 
 
 def _at_the_learners_lines(prediction: Prediction, script: Script, folder: Path) -> Prediction:

@@ -23,7 +23,7 @@ DOUBTS = {
     "or a branch, the real peak may differ.",
     "shape-from-data": "At {where} a shape depends on the data. Other batches may need more.",
     "memory-read": "The figures of memory that it read, first at {where}, were modelled too.",
-    "other-program": "At {where} it started another program. That was not followed, and could change your files.",
+    "other-program": "At {where} it started another program, whose use of the GPU is not counted.",
 }
 DOUBTS_BY_OP = {
     "convolution": "It has convolutions, for which cuDNN takes a workspace too. That counts most in a small network, "
@@ -38,18 +38,13 @@ MAY_HAVE_ENDED_EARLY = {
     "made-up-read": "At {where} it read a value that was made up. If that ended a loop early, as an end-of-text token "
     "does, a real run needs more.",
 }
-ERROR_HINTS = {
-    "kept-file": "At {where} it tried to remove or move a file that was there before, which fit prevents. If that "
-    "led to this error, give it an empty folder for its output.",
-}
 
 
-def judge(outcome: Outcome, cards: list[ModelledCard], removed_files: int) -> Prediction:
+def judge(outcome: Outcome, cards: list[ModelledCard]) -> Prediction:
     remarks: list[Remark] = outcome.all_of(Remark)
     usages: list[Usage] = outcome.all_of(Usage)
-    notes = [f"{plural(removed_files, 'new file')} of made-up values: removed."] if removed_files else []
     if outcome.error or not usages:
-        return Prediction(error=outcome.error or NEVER_USED, notes=(*in_sentences(remarks, ERROR_HINTS), *notes))
+        return Prediction(error=outcome.error or NEVER_USED, notes=outcome.notes)
     usage = max(usages, key=lambda each: each.peak_mib)
     needed_mib = usage.reserved_mib + CONTEXT_MIB
     answers = [
@@ -73,7 +68,7 @@ def judge(outcome: Outcome, cards: list[ModelledCard], removed_files: int) -> Pr
         called_from=usage.called_from,
         activations=usage.activations,
         steps=usage.steps,
-        notes=(*_doubts(outcome, usage), *notes),
+        notes=(*_doubts(outcome, usage), *outcome.notes),
         caution=_caution(remarks, usage),
         timeline=usage.timeline,
     )

@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 from devicelab.standin.state import STAND_IN
 from devicelab.standin.switch import play_card
-from devicelab.tools.fit import guard
+from devicelab.tools.fit import checkpoints
 from devicelab.tools.fit.history import History
 from devicelab.tools.fit.summary import summarize
 from devicelab.tools.fit.usage import Usage
+from devicelab.tools.sandbox.sandbox import TRACKERS_OFF
 from devicelab.tools.script.process import ObservedProcess
 
 
@@ -16,8 +17,11 @@ def observe(process: ObservedProcess) -> Callable[[], Usage | None]:
     history, steps = History(process.job.card), process.steps
     play_card(history, shapes_only=True)
     STAND_IN.card_is_fixed = True
-    guard.guard_files(process.folder, process.write, uses_gpu=lambda: history.is_used)
-    os.environ["WANDB_MODE"] = "disabled"  # made-up losses must not reach a real dashboard
+    checkpoints.save_safetensors_without_values()
+    if process.job.sandbox:
+        checkpoints.map_large_checkpoints()
+    else:
+        os.environ.update(TRACKERS_OFF)  # even so, nobody wants made-up losses on a dashboard
 
     def stop_if_it_only_predicts() -> None:
         if not (steps.has_optimizer or steps.has_begun):

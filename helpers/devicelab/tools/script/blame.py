@@ -10,6 +10,7 @@ from pathlib import Path
 from types import FrameType
 
 from devicelab.experiment.source import place_of
+from devicelab.tools.sandbox.working_copy import COPY_ROOT
 
 # devicelab and the standard library, spelled as frames spell them, with no link resolved.
 OWN_FOLDER = str(Path(__file__).parents[2]) + os.sep
@@ -43,16 +44,16 @@ def short_name(file: str) -> str:
     """A library's file from its package down, and any other from the current folder."""
     if INSTALLED in file:
         return Path(file.rpartition(INSTALLED)[2]).as_posix()
-    return file.removeprefix(os.getcwd() + os.sep)
+    return file.removeprefix(os.getcwd().removeprefix(COPY_ROOT) + os.sep)
 
 
 def blame(frames: Iterable[tuple[FrameType, int]]) -> Blame:
     """`frames` has each frame with its line, the innermost first."""
     in_pytorch = in_library = None
     for frame, line in frames:
-        file = frame.f_code.co_filename
-        if file.startswith(OWN_FOLDER):
+        if frame.f_code.co_filename.startswith(OWN_FOLDER):
             continue
+        file = frame.f_code.co_filename.removeprefix(COPY_ROOT)
         if PYTORCH in file:
             if not (in_pytorch or in_library or file.endswith(PASS_THROUGH_FILES)):
                 in_pytorch = Place(file, line)

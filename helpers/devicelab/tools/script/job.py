@@ -26,6 +26,7 @@ class Job:
     is_module: bool
     steps: int | None  # None lets it run to its end
     card: ModelledCard
+    sandbox: bool
 
     def __post_init__(self) -> None:
         if self.steps is not None and not (isinstance(self.steps, int) and self.steps > 0):

@@ -4,7 +4,7 @@ import contextlib
 import pickle
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,6 +14,7 @@ from devicelab.base.errors import LabError
 from devicelab.base.files import check_room, no_room_error, temporary_folder
 from devicelab.experiment.keeper import SAFE_PATH, Keeper, end_all
 from devicelab.standin.use_gpu import require_torch
+from devicelab.tools.sandbox.sandbox import Sandbox
 from devicelab.tools.script.job import JOB_FILE, NO_ROOM_STATUS, STOP_FILE, Failure, Job, read_events
 from devicelab.tools.script.remarks import Remark, caught_limit
 
@@ -28,6 +29,7 @@ class Outcome:
     error: str | None
     stopped: bool  # by us, since it had done its steps
     interrupted: bool
+    notes: tuple[str, ...] = ()  # on what the sandbox held back, and what it let through
 
     def all_of(self, kind: type) -> list[Any]:
         return [event for event in self.events if isinstance(event, kind)]
@@ -36,28 +38,40 @@ class Outcome:
 def run_job(job: Job, stdout: Output, stderr: Output) -> Outcome:
     """Ctrl-C ends the script, and is reported in the outcome."""
     require_torch()
+    command = [sys.executable, *SAFE_PATH, "-m", "devicelab.tools.script.main"]
     with temporary_folder() as folder, Keeper(folder) as keeper:
-        (folder / JOB_FILE).write_bytes(pickle.dumps(job))
-        command = [sys.executable, *SAFE_PATH, "-m", "devicelab.tools.script.main", str(folder)]
-        process = subprocess.Popen(command, stdout=stdout, stderr=stderr)
-        watched = psutil.Process(process.pid)
-        keeper.guard([watched])
-        interrupted = False
-        try:
-            _wait(process, folder / STOP_FILE)
-        except KeyboardInterrupt:
-            interrupted = True
-        stopped = (folder / STOP_FILE).exists()
-        if process.poll() is None:
-            end_all([watched])
-        status = process.wait()
-        events = read_events(folder)
-        error = "It was interrupted" if interrupted else _error(events, 0 if stopped else status)
-        if error:
-            check_room(folder)
-        if status == NO_ROOM_STATUS and not any(isinstance(event, Failure) for event in events):
-            raise no_room_error(folder, "what was observed could not be saved")
-        return Outcome(events, error, stopped, interrupted)
+        if not job.sandbox:
+            (folder / JOB_FILE).write_bytes(pickle.dumps(job))
+            return _follow(subprocess.Popen([*command, str(folder)], stdout=stdout, stderr=stderr), folder, keeper)
+        with contextlib.closing(Sandbox(folder, command, stdout=stdout, stderr=stderr)) as sandbox:
+            (sandbox.layout.shared / JOB_FILE).write_bytes(pickle.dumps(job))
+            sandbox.run()
+            outcome = _follow(sandbox.process, sandbox.layout.shared, keeper)
+            if outcome.interrupted:
+                return outcome
+            error = outcome.error and sandbox.with_limit(outcome.error)
+            return replace(outcome, error=error, notes=tuple(sandbox.keep_and_report()))
+
+
+def _follow(process: subprocess.Popen[bytes], folder: Path, keeper: Keeper) -> Outcome:
+    watched = psutil.Process(process.pid)
+    keeper.guard([watched])
+    interrupted = False
+    try:
+        _wait(process, folder / STOP_FILE)
+    except KeyboardInterrupt:
+        interrupted = True
+    stopped = (folder / STOP_FILE).exists()
+    if process.poll() is None:
+        end_all([watched])
+    status = process.wait()
+    events = read_events(folder)
+    error = "It was interrupted" if interrupted else _error(events, 0 if stopped else status)
+    if error:
+        check_room(folder)
+    if status == NO_ROOM_STATUS and not any(isinstance(event, Failure) for event in events):
+        raise no_room_error(folder, "what was observed could not be saved")
+    return Outcome(events, error, stopped, interrupted)
 
 
 def _wait(process: subprocess.Popen[bytes], stop_file: Path) -> None:

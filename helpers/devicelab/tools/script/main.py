@@ -9,6 +9,7 @@ import traceback
 from pathlib import Path
 
 from devicelab.base.errors import LabError
+from devicelab.tools.sandbox.working_copy import COPY_ROOT
 from devicelab.tools.script.blame import describe_error
 from devicelab.tools.script.job import Failure, Job
 from devicelab.tools.script.process import attach
@@ -26,7 +27,7 @@ def main(folder: Path) -> None:
 
 
 def _run(job: Job) -> Failure | None:
-    script = os.path.abspath(job.target)  # it may change folder
+    script = COPY_ROOT + job.target if os.path.isabs(job.target) else os.path.abspath(job.target)  # it may chdir
     sys.argv = [script, *job.arguments]
     sys.path.insert(0, os.getcwd() if job.is_module else os.path.dirname(script))
     try:

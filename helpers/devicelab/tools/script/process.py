@@ -8,16 +8,20 @@ import os
 import pickle
 import sys
 import threading
+import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
 from devicelab.standin.state import STAND_IN
 from devicelab.standin.stream import Stream
-from devicelab.tools.script.blame import describe_error
+from devicelab.tools.sandbox.milestones import mark_first_result, mark_first_use
+from devicelab.tools.script.blame import blame, describe_error
 from devicelab.tools.script.job import JOB_FILE, STOP_FILE, Failure, Job, write_event
-from devicelab.tools.script.remarks import once_for_each_topic
+from devicelab.tools.script.remarks import Remark, once_for_each_topic
 from devicelab.tools.script.step_counter import StepCounter
 from devicelab.tools.script.wrap import wrap
+
+MILESTONES = {"first-use": mark_first_use, "memory-read": mark_first_use, "first-result": mark_first_result}
 
 
 class ObservedProcess:
@@ -28,8 +32,17 @@ class ObservedProcess:
         self.steps.start()
         self.steps.follow_backward_passes()
         self.lasting = contextlib.ExitStack()  # for what an observer sets up. It is never closed
-        STAND_IN.on_remark = once_for_each_topic(self.write)
+        STAND_IN.on_remark = once_for_each_topic(self._on_remark)
+        STAND_IN.is_sandboxed = self.job.sandbox
+        self.steps.listeners.append(
+            lambda *_: STAND_IN.remark("first-result")
+        )  # a run that is cut short is no real one
         self._summarize = importlib.import_module(self.job.observer).observe(self)
+
+    def _on_remark(self, remark: Remark) -> None:
+        self.write(remark)
+        if self.job.sandbox and remark.topic in MILESTONES:
+            MILESTONES[remark.topic](self.folder)
 
     def write(self, event: object) -> None:
         if event is not None:
@@ -56,6 +69,7 @@ def attach(folder: Path) -> ObservedProcess:
     _follow_into_spawned(folder)
     _finish_children(process)
     _report_failed_threads(process)
+    sys.addaudithook(_remark_on_other_programs)
     if sys.platform != "win32":
         os.register_at_fork(after_in_child=_allow_gpu_if_unused)
     return process
@@ -98,6 +112,13 @@ def _report_failed_threads(process: ObservedProcess) -> None:
             process.write(Failure(f"One of its threads failed. {describe_error(failure.exc_value)}"))
 
     wrap(threading, "excepthook", excepthook)
+
+
+def _remark_on_other_programs(event: str, _: tuple[Any, ...]) -> None:
+    if event in ("os.system", "subprocess.Popen"):
+        found = blame(traceback.walk_stack(sys._getframe()))
+        if found.place.line and not (found.called_from or found.in_pytorch):  # libraries ask `git` all the time
+            STAND_IN.remark("other-program")
 
 
 def _allow_gpu_if_unused() -> None:

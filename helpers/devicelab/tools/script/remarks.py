@@ -21,9 +21,9 @@ def once_for_each_topic(record: Callable[[Remark], None]) -> Callable[[str], Non
 
     def remark(topic: str) -> None:
         if topic not in topics:
-            topics.add(topic)
             place = blame(traceback.walk_stack(sys._getframe())).place
             record(Remark(topic, str(place), place.code))
+            topics.add(topic)  # only now, so that no other thread goes on before it is recorded
 
     return remark
 

@@ -82,9 +82,16 @@ def observe(process: ObservedProcess) -> Callable[[], Progress | None]:
     def progress() -> Progress | None:
         return Progress(process.steps.done) if _has_used_gpu(chosen.stand_in) else None
 
+    def record(wait: Wait) -> None:
+        if not chosen.stand_in and wait.kind != "move":  # a real GPU doesn't say which way a copy went
+            STAND_IN.remark("first-result")
+        process.write(wait)
+
     process.write(Began(chosen.stand_in, chosen.notes))
     process.steps.listeners.append(lambda *_: process.write(progress()))  # Ctrl-C leaves no time to sum up
-    process.lasting.enter_context(_hearing(chosen.stand_in, process.steps, process.write))
+    if not chosen.stand_in:
+        import_torch().cuda._lazy_call(lambda: STAND_IN.remark("first-use"))  # for when CUDA starts
+    process.lasting.enter_context(_hearing(chosen.stand_in, process.steps, record))
     return progress
 
 

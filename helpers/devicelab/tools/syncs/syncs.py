@@ -20,6 +20,7 @@ from devicelab.tools.syncs.tally import Wait, tally
 NOTES = {
     "memory-read": "The figures of GPU memory that the script read were modelled, not measured.",
     "unknown-waits": "A card may also wait at {where}. The stand-in can't tell, for that op.",
+    "other-program": "At {where} it started another program, whose waits are not listed.",
 }
 
 
@@ -34,6 +35,7 @@ def syncs(
     gpu: str | None = None,
     memory_gib: float | None = None,
     output_to_stderr: bool = False,
+    sandbox: bool = True,
 ) -> SyncReport: ...
 def syncs(
     script: str | Path | None = None,
@@ -43,6 +45,7 @@ def syncs(
     gpu: str | None = None,
     memory_gib: float | None = None,
     output_to_stderr: bool = False,
+    sandbox: bool = True,
 ) -> SyncReport | contextlib.AbstractContextManager[SyncReport]:
     """List the lines that make the host wait for the GPU, in a PyTorch script or in a `with` block.
 
@@ -57,6 +60,8 @@ def syncs(
         steps: End the script after this many optimizer steps.
         gpu, memory_gib: Run the script on the stand-in, as a card of this name or size, which can run out of memory.
         output_to_stderr: Send what the script prints to standard error.
+        sandbox: False lets the script write and upload for real. A system that has no sandbox, as Windows, needs that.
+            A block is never in one.
 
     >>> import torch
     >>> with lab.syncs() as found:
@@ -71,7 +76,7 @@ def syncs(
     if not module and Path(script).suffix == ".ipynb":
         raise LabError(f"{script} is a notebook. Inside it, put the code under `with lab.syncs() as found:`")
     card = cards_named(gpu, memory_gib)[0]
-    job = Job(listen.__module__, str(script), tuple(map(str, arguments)), module, steps, card)
+    job = Job(listen.__module__, str(script), tuple(map(str, arguments)), module, steps, card, sandbox)
     with live_output(Path(script).name) as output:
         return _report(run_job(job, STDERR if output_to_stderr else output, output))
 
@@ -84,7 +89,7 @@ def _report(outcome: Outcome) -> SyncReport:
         syncs=tally(waits, steps),
         stand_in=began.stand_in,
         error=outcome.error,
-        notes=(*began.notes, *in_sentences(outcome.all_of(Remark), NOTES)),
+        notes=(*began.notes, *in_sentences(outcome.all_of(Remark), NOTES), *outcome.notes),
         steps=steps,
         used_gpu=bool(waits or progress),
         interrupted=outcome.interrupted,

@@ -1,0 +1,1 @@
+"""Have the operating system keep a diagnostic run away from the user's files and the network. See docs/sandbox.md."""
