@@ -1,14 +1,17 @@
 import importlib.metadata
 import os
+import signal
 import subprocess
 import sys
 from unittest import mock
 
+import psutil
 import pytest
-from conftest import assert_bad_input, command, linux_only, write_notebook
+from conftest import assert_bad_input, command, linux_only, wait_until, write_notebook
 
 import devicelab as lab
 from devicelab import cli
+from devicelab.tools.watch import spy
 
 
 def test_a_bare_command_prints_its_help():
@@ -57,6 +60,7 @@ def test_a_closed_pipe_is_quiet_and_keeps_the_verdict(unbuffered):
 @linux_only
 def test_closed_streams():
     assert in_a_shell("gpus >&-") == (2, "devicelab: Can't write to standard output: it is closed\n")
+    assert in_a_shell("explain <&-") == (2, "devicelab: Standard input is closed. Give the log as a file.\n")
     assert in_a_shell("frobnicate 2>/dev/full") == (2, "")
 
 
@@ -98,3 +102,56 @@ def test_our_flag_after_a_watched_command_gets_a_line():
 def test_a_flag_in_the_wrong_place_is_told_where_to_go(words, advice, capsys):
     assert cli.main(words) == 2
     assert advice in capsys.readouterr().err
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def assert_nothing_is_left(words, folder, is_under_way, signal_name):
+    """Kill the command once `is_under_way` holds for its descendants."""
+    scratch = folder / "tmp"
+    scratch.mkdir()
+    env = os.environ | {"TMPDIR": str(scratch), "JUPYTER_RUNTIME_DIR": str(folder / "runtime")}
+    with psutil.Popen([sys.executable, "-m", "devicelab", *map(str, words)], env=env, cwd=folder) as process:
+        try:
+            wait_until(lambda: is_under_way(process.children(recursive=True)), seconds=60)
+        finally:
+            started = process.children(recursive=True)
+            process.send_signal(getattr(signal, signal_name))
+    wait_until(lambda: not any(map(is_alive, started)))
+    assert list(scratch.iterdir()) == []
+
+
+@linux_only
+def test_a_killed_start_shuts_jupyterlab_down(tmp_path):
+    def addresses(_=None):
+        return list(tmp_path.glob("runtime/jpserver-*.json"))
+
+    assert_nothing_is_left(["start", "--no-browser", "--port", 0], tmp_path, addresses, "SIGKILL")
+    assert addresses() == [], "JupyterLab removes this file only if it is given time to"
+
+
+@linux_only
+def test_a_killed_check_leaves_no_kernel_experiment_or_folder(tmp_path):
+    experiment = f"def nap():\n    import time; open({str(tmp_path / 'begun')!r}, 'w'); time.sleep(60)"
+    notebook = write_notebook(tmp_path / "a.ipynb", experiment, "lab.fresh(nap)")
+    assert_nothing_is_left(["check", notebook], tmp_path, lambda _: (tmp_path / "begun").exists(), "SIGTERM")
+
+
+@linux_only
+def test_a_killed_watch_leaves_the_job_and_nothing_else(tmp_path):
+    def has_py_spy(processes):
+        return any(process.name() == "py-spy" and process.num_threads() > 1 for process in processes)
+
+    with psutil.Popen([sys.executable, "-c", "import time; time.sleep(60)"]) as job:
+        try:
+            if not spy.may_read(job):
+                pytest.skip(spy.FORBIDDEN["linux"])
+            assert_nothing_is_left(["watch", "--lines", "--pid", job.pid], tmp_path, has_py_spy, "SIGKILL")
+            assert is_alive(job)
+        finally:
+            job.kill()

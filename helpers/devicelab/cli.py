@@ -187,15 +187,16 @@ def _keep_page(watched: Any, name: str, options: Options) -> None:
 
 
 def _explain(options: Options) -> int:
-    from devicelab.base.files import decode, read_stream
-    from devicelab.tools.explain.explain import MAX_LOG_MIB
+    from devicelab.base.files import read_stream
+    from devicelab.tools.explain.read import MAX_LOG_MIB
 
     if options.file != "-":
         return _report(lab.explain(Path(options.file)), options)
+    if sys.stdin is None:
+        raise LabError("Standard input is closed. Give the log as a file.")
     if sys.stdin.isatty():
         print("Paste the log, then press Ctrl-D (on Windows, Ctrl-Z and Enter).", file=sys.stderr)
-    log = decode(read_stream(sys.stdin.buffer, "The input", MAX_LOG_MIB))
-    return _report(lab.explain(log), options)
+    return _report(lab.explain(read_stream(sys.stdin.buffer, "The input", MAX_LOG_MIB)), options)
 
 
 def _gpus(options: Options) -> int:
@@ -300,7 +301,7 @@ def _parser() -> _Parser:
     add("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
 
     add = command("explain", _explain, "name the cause in a log, or read nvidia-smi's output")
-    add("file", nargs="?", default="-", metavar="FILE", help="text or a saved notebook (default: standard input)")
+    add("file", nargs="?", default="-", metavar="FILE", help="a log, compressed or not, or a notebook (default: stdin)")
 
     add = command("gpus", _gpus, "show which card is device 0 under the current environment variables")
     add("--assume", metavar='"NAME,NAME"', help="these cards, in the runtime's own order, in place of this machine's")

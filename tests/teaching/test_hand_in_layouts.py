@@ -166,6 +166,21 @@ def test_a_name_in_utf8_that_the_zip_does_not_declare(tmp_path):
     assert list(outcomes(lab.review(saved(tmp_path, {"a.zip": packed}) / "a.zip"))) == ["bo", "zoë"]
 
 
+def test_names_in_the_zip_formats_own_code_page_stay_apart(tmp_path):
+    packed = zipped({"zo_1/a.ipynb": PASSED, "zo_2/a.ipynb": FAILED})
+    packed = packed.replace(b"zo_1", "zoë1".encode("cp437")).replace(b"zo_2", "zoé1".encode("cp437"))
+    assert outcomes(lab.review(saved(tmp_path, {"a.zip": packed}) / "a.zip")) == {"zoë1": "passed", "zoé1": "failed"}
+
+
+@pytest.mark.parametrize("path", ["bo.tar.gz", "bo.7z", "bo/work.tgz", "bo/a.ipynb.gz", "bo_41002_941002_a.tar-1.gz"])
+def test_another_kind_of_archive_keeps_its_owner_and_says_what_to_do(tmp_path, path):
+    review = lab.review(saved(tmp_path, {"ada/a.ipynb": PASSED, path: "packed"}))
+    assert [learner.name for learner in review.learners] == ["ada", "bo"]
+    assert [(each.path, "Unpack it" in each.reason) for each in review.skipped] == [(path, True)]
+    with pytest.raises(lab.LabError, match="only zips are opened"):
+        lab.review(tmp_path / path)
+
+
 def test_the_limits_hold_inside_nested_zips(tmp_path, monkeypatch):
     monkeypatch.setattr(hand_ins, "MAX_TOTAL_MIB", 2)
     padded = PASSED + " " * 2**20

@@ -87,6 +87,7 @@ def test_scrubbing_keeps_what_helps():
         "nvidia_cublas_cu12-12.8.4.1-py3-none-any.whl",
         "NCCL version 2.27.3.1+cuda12.9, cuDNN (9.1.0.70), __version__ = '1.2.3.4', driver 31.0.15.3623",
         "torch.cuda.amp, tensorflow.python.lib.io, libdevice.10.bc, cuda_dnn.cc:361, libtorch_cpu.cpython-311.so",
+        "undefined symbol: _ZN3c104cuda20CUDACachingAllocator9allocatorE, cudaErrorLaunchOutOfResources",
         "pinned host memory, NUMA node 0, c10::Error at 10:04:05 on [cuda:0]",
     ],
 )
@@ -115,6 +116,8 @@ def test_scrubbing_keeps_versions_and_code(text):
         ("3f9c1a2b77de:12:34 [1] init.cc:9 NCCL", "<private>:12:34 [1] init.cc:9 NCCL"),
         ("[atlas:04711] Signal: Aborted", "[<private>:04711] Signal: Aborted"),
         ("to gpu7.cs.example.edu:29500 and n1.example.ac.uk.", "to <address>:29500 and <address>."),
+        (f"bad key hf_{'aB' * 17}, or {'3f' * 20}.", "bad key <private>, or <private>."),
+        ("password=sesame, Authorization: Bearer abc", "password=<private>, Authorization: Bearer <private>"),
         ("PATS-BOX, pats-box.attic and Pats-Box.", "<private>, <private> and <private>."),
     ],
 )

@@ -1,6 +1,13 @@
+import bz2
+import gzip
+import io
 import itertools
 import json
+import lzma
+import random
+import tarfile
 import textwrap
+import zipfile
 from unittest import mock
 
 import pytest
@@ -13,8 +20,8 @@ from devicelab.base.course import PACKAGE_FOLDER, course_folder
 from devicelab.base.files import read_table
 from devicelab.base.findings import catalogue
 from devicelab.builds.tables import table
-from devicelab.tools.explain import paste, signs
-from devicelab.tools.explain.explain import MAX_LOG_MIB
+from devicelab.tools.explain import paste, read, signs, smi
+from devicelab.tools.explain.explain import explain_text
 
 SUPPORTS = "with CUDA capability {} is not compatible with the current PyTorch installation.\n"
 SUPPORTS += "The current PyTorch install supports CUDA capabilities sm_70 sm_75 sm_80 sm_86 sm_90."
@@ -69,7 +76,7 @@ def test_the_root_cause_comes_first_with_its_numbers(log, cause, said):
 
 @pytest.mark.parametrize(
     "log",
-    ["", "FileNotFoundError: /data/cuda/memory.txt", "Workers: 4 started, 0 killed", "except torch.OutOfMemoryError:"],
+    ["FileNotFoundError: /data/cuda/memory.txt", "Workers: 4 started, 0 killed", "except torch.OutOfMemoryError:"],
 )
 def test_an_unrelated_error_is_not_recognised(log):
     assert str(lab.explain(log)) == "Nothing recognised."
@@ -138,7 +145,7 @@ PIECES = [
 
 @given(st.lists(st.text(max_size=30) | st.sampled_from([*PIECES, *(case[0] for case in CASES)])).map("".join))
 def test_any_text_gets_an_answer_without_control_codes(text):
-    assert "\x1b" not in str(lab.explain(text))
+    assert "\x1b" not in str(explain_text(text))
 
 
 def test_the_rules_are_whole():
@@ -237,8 +244,138 @@ def test_nvidia_smi_in_each_form(text):
     assert [tuple(vars(card).values()) for card in found.gpus] == [("NVIDIA RTX 40...", 24564, 900)]
 
 
+COLUMNS = {  # each with its unit, and its value for a card's number
+    "index": ("", str),
+    "timestamp": ("", lambda number: f"2025/01/02 03:04:05.00{number}"),
+    "uuid": ("", lambda number: f"GPU-5f3a1c2e-0b1d-4e6f-8a7b-9c0d1e2f3a4{number}"),
+    "pci.bus_id": ("", lambda number: f"00000000:0{number}:00.0"),
+    "driver_version": ("", lambda _: "550.90.07"),
+    "memory.total": ("MiB", lambda number: 40960 - 16000 * number // 2),
+    "memory.used": ("MiB", lambda number: 20111 // 7**number),
+    "memory.free": ("MiB", lambda number: 849 + number),
+    "utilization.gpu": ("%", lambda number: 33 * number),
+    "temperature.gpu": ("", lambda number: 61 + number),
+    "power.draw": ("W", lambda number: f"7{number}.25"),
+    "fan.speed": ("", lambda _: "[N/A]"),
+    "compute_cap": ("", lambda _: "8.0"),
+}
+NAMES = [
+    "NVIDIA A100-SXM4-40GB",
+    "Tesla T4",
+    "NVIDIA L4",
+    "GeForce GTX 1080 Ti",
+    "NVIDIA H100 80GB HBM3",
+    "A100-PCIE-40GB",
+]
+NAMES += ["NVIDIA GeForce RTX 4070 Laptop GPU", "NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition", "TITAN V"]
+
+
+@given(st.randoms(use_true_random=True))
+def test_csv_with_any_columns_units_and_cards(chance):
+    for _ in range(10):
+        columns = chance.sample(["name", *COLUMNS], chance.randint(1, 9))
+        if not {"name", *smi.CSV_COLUMNS}.intersection(columns):
+            continue
+        names, with_units = chance.choices(NAMES, k=chance.randint(1, 4)), chance.random() < 0.5
+        units = {column: unit for column, (unit, _) in COLUMNS.items() if unit}
+        lines = [", ".join(f"{column} [{units[column]}]" if column in units else column for column in columns)]
+        expected = []
+        for number, name in enumerate(names):
+            row = {column: name if column == "name" else COLUMNS[column][1](number) for column in columns}
+            cells = [
+                f"{value} {units[key]}" if with_units and key in units else str(value) for key, value in row.items()
+            ]
+            lines.append(", ".join(cells))
+            expected.append(smi.Listed(row.get("name", smi.UNNAMED), row.get("memory.total"), row.get("memory.used")))
+        text = chance.choice(["\n", "\r\n"]).join([*lines, chance.choice(["", "ada@box:~$ "])])
+        assert smi.read(text) == ("550.90.07" if "driver_version" in columns else None, tuple(expected)), text
+
+
+@pytest.mark.parametrize("width", [72, 80])
+def test_csv_that_a_terminal_really_wrapped(width):
+    row = f"GPU-{'5' * (width - 42)}, NVIDIA A100-SXM4-40GB, 40960 MiB, 20111 MiB"
+    text = hard_wrap(f"uuid, name, memory.total [MiB], memory.used [MiB]\n{row}", width)
+    assert lab.explain(text).gpus == (smi.Listed("NVIDIA A100-SXM4-40GB", 40960, 20111),)
+
+
+@pytest.mark.parametrize("total", ["15360", "15.360", '"15,360"', "1.5360E+04"])
+def test_csv_as_a_spreadsheet_saves_it(total):
+    text = f"Name;Memory Total (MiB)\nTesla T4;{total}\nTotal;{total}"
+    assert lab.explain(text).gpus == (smi.Listed("Tesla T4", 15360, None),)
+
+
+def test_a_list_of_packages_in_the_middle_of_a_long_log():
+    steps = "step 1, loss 0.5\n" * 5000
+    assert lab.explain(f"{steps}numpy    2.1.0\ntorch    2.6.0\n{steps}").versions["torch"] == "2.6.0"
+
+
+def zipped(files):
+    with io.BytesIO() as packed:
+        with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, data in files.items():
+                archive.writestr(name, data)
+        return packed.getvalue()
+
+
+def tarred(data):
+    with io.BytesIO() as packed:
+        with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+            member = tarfile.TarInfo("logs/job.log")
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+        return packed.getvalue()
+
+
+@pytest.mark.parametrize(
+    "pack", [gzip.compress, bz2.compress, lzma.compress, tarred, lambda data: zipped({"a": data, "__MACOSX/._a": ""})]
+)
+def test_a_packed_log_is_read_within_the_limit(pack, monkeypatch):
+    assert lab.explain(pack(CUDNN.encode("utf-16"))).findings[0].cause == "cudnn-mismatch"
+    with pytest.raises(lab.LabError, match="can't be unpacked"):
+        lab.explain(pack(CUDNN.encode())[:60])
+    monkeypatch.setattr(read, "MAX_LOG_MIB", 1)
+    with pytest.raises(lab.LabError, match="unpacked, is larger than the limit"):
+        lab.explain(pack(b" " * (2**20 + 1)))
+
+
+def test_a_packed_log_on_standard_input(tmp_path):
+    (tmp_path / "log").write_bytes(gzip.compress(CUDNN.encode()))
+    with (tmp_path / "log").open("rb") as file:
+        assert "8.0.5" in command("explain", stdin=file).stdout
+
+
+NEVER_READ = {
+    "is empty": ["", b" \r\n", b"\xef\xbb\xbf", gzip.compress(b"")],
+    "is a picture": [b"\x89PNG\r\n", b"\xff\xd8\xff\xe0", zipped({"shot": b"GIF89a"})],
+    "is a PDF": [b"%PDF-1.4"],
+    "is saved arrays": [b"\x93NUMPY\x01\0", b'\x40\0\0\0\0\0\0\0{"weight"'],
+    "zstd": [b"\x28\xb5\x2f\xfd"],
+    "is binary data": [random.Random(0).randbytes(1000) + CUDNN.encode()],
+    "archive of 2 files, with a.log, b.log": [zipped({"a.log": CUDNN, "b.log": ""})],
+    "no printed output": ['{"cells": [{"source": "1"}]}'],
+    "only a file's name": [b"job.log\n"],
+    "Can't read no-such.log": ["no-such.log"],
+}
+
+
+@pytest.mark.parametrize("what", NEVER_READ)
+def test_what_was_never_read_is_named(what):
+    for log in NEVER_READ[what]:
+        with pytest.raises(lab.LabError, match=what):
+            lab.explain(log)
+
+
+def test_a_string_that_names_a_file_is_read(script):
+    assert lab.explain(script(CUDNN, "my job")).findings[0].cause == "cudnn-mismatch"
+
+
+@pytest.mark.parametrize("noise", ["Ошибка ".encode("cp1251"), b"1/9 [==>..]\b\b\b\b\b\r", b"\0" * 9])
+def test_a_noisy_log_is_not_taken_for_binary_data(noise):
+    assert lab.explain(noise * 100 + b"\x03\n" + CUDNN.encode()).findings[0].cause == "cudnn-mismatch"
+
+
 def test_bad_input(tmp_path):
     assert_bad_input(command("explain", tmp_path / "missing"), "Can't read")
     with (tmp_path / "huge").open("wb") as file:
-        file.truncate(MAX_LOG_MIB * 2**20 + 1)
+        file.truncate(read.MAX_LOG_MIB * 2**20 + 1)
     assert_bad_input(command("explain", tmp_path / "huge"), "larger than the limit")

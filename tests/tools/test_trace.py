@@ -102,6 +102,13 @@ def test_there_are_as_many_lanes_as_ops_at_once_and_no_bar_hides_another(tmp_pat
         assert first.lane != second.lane or shared_ms < 1e-9
 
 
+def test_a_trace_in_a_folder_is_known_by_its_content(tmp_path):
+    write(tmp_path / "profile_step5.json", STEP, *KERNELS)
+    (tmp_path / "trainer_state.json").write_text('{"step": 5}')
+    found = lab.trace(tmp_path)
+    assert (found.file, found.profiles_in_folder, found.gpu_kernels) == (str(tmp_path / "profile_step5.json"), 1, 10)
+
+
 def test_a_trace_without_lanes_says_so(tmp_path):
     trace = lab.trace(write(tmp_path / "t.json", STEP))
     assert "No lanes to draw" in lab.plot.lanes(trace, SimpleNamespace(cores_used=1), "Lanes").alt

@@ -31,6 +31,8 @@ def test_input_output_and_status_pass_through():
 
 def test_bad_input():
     assert_bad_input(command("watch", "--", "no-such-program"), "Can't start no-such-program")
+    assert_bad_input(command("watch", "--", "python job.py"), "as separate words")
+    assert_bad_input(command("watch", "--", "SEED=1", "python"), "put `env` before it")
     assert_bad_input(command("watch"), "needs a command")
     with pytest.raises(lab.LabError, match="one by one"):
         lab.watch(["python", "train.py"])
@@ -296,7 +298,7 @@ def test_the_page_stands_alone_and_keeps_arguments_private(script):
         (["python", "-u", "-m", "my.job", "--config", "secret.py"], "python -m my.job"),
         (["bash", "-lc", "TOKEN=secret python train.py"], "bash"),
         (["env", "TOKEN=secret.py", "train.py"], "env"),
-        (["worker --token secret"], "worker"),
+        (["worker --token se/cret"], "worker"),
     ],
 )
 def test_a_commands_name_holds_no_argument(words, name):

@@ -1,7 +1,9 @@
 import json
 import multiprocessing
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -12,6 +14,7 @@ from hypothesis import strategies as st
 import devicelab as lab
 from devicelab.tools.watch import spy
 from devicelab.tools.watch.lines import costliest_lines
+from devicelab.tools.watch.mask import mask_code
 
 JOB = """\
 import multiprocessing, sys, time
@@ -102,6 +105,61 @@ def test_damaged_stacks_give_shares_of_at_most_the_whole(at, length, noise):
     lines = costliest_lines(STACKS[:at] + noise + STACKS[at + length :])
     for where in ("main process", "workers"):
         assert sum(line.share for line in lines if line.where == where) <= 1.001
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        'Client(api_key="SECRET").ask()',
+        "get(url, headers={'Authorization': 'Bearer SECRET'})",
+        'engine("postgres://ada:SECRET@db/runs")',
+        'os.system(f"curl -u ada:SECRET {url}")',
+        'call("it\\"s", b"SECRET")  # or SECRET',
+        'run("""SECRET',
+    ],
+)
+@pytest.mark.parametrize(
+    "secret", ["hunter2", "sk-proj-" + "aB3" * 40, "wJalrXUtn/K7MDENG/bPxRfi", "p@ss w0rd!", "env-word"]
+)
+def test_a_secret_in_a_line_is_masked(code, secret, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "env-word")
+    masked = mask_code(code.replace("SECRET", secret))
+    assert secret[:6] not in masked
+    assert masked.startswith(code[:4])
+
+
+def test_masking_keeps_ordinary_code_but_no_value_beside_a_secrets_name():
+    for code in (
+        'x = tokenizer(open("data/train.csv").read(), max_length=4096).to("cuda:0") @ self.net.weight',
+        'print(f"Loss {loss:.3f}\\n", sorted(batch.keys()), Wav2Vec2ForSequenceClassification.load(name))',
+    ):
+        assert mask_code(code) == code
+    assert mask_code('login("ada", "swordfish", 123456)') == 'login("<private>", "<private>", <private>)'
+
+
+def test_the_page_holds_no_secret(script):
+    job = script("import time\n(lambda **_: time.sleep(1))(api_key='hunter2')")
+    watched = lab.watch(sys.executable, job, lines=True, out="page.html")
+    skip_where_forbidden(watched.lines_problem)
+    page = Path("page.html").read_text(encoding="utf-8")
+    assert ("time.sleep(1)" in page, "hunter2" in page) == (True, False)
+
+
+def test_with_no_temporary_folder_the_job_is_still_seen_to_its_end(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    watched = lab.watch(sys.executable, "-c", "raise SystemExit(3)", lines=True)
+    assert (watched.exit_code, "temporary folder" in watched.lines_problem) == (3, True)
+
+
+@linux_only
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_block_ends_while_a_fork_of_it_lives_on():
+    with lab.watch(lines=True):
+        worker = multiprocessing.get_context("fork").Process(target=time.sleep, args=(30,))
+        worker.start()
+    assert worker.is_alive()
+    worker.kill()
+    worker.join()
 
 
 def nap(seconds):

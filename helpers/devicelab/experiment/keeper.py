@@ -1,7 +1,7 @@
-"""Ends an experiment's processes and removes its folder, even if the kernel that started them is killed.
+"""Ends the processes that we started and removes their folder, even if the kernel or the command is killed.
 
-It runs as a script beside the experiment and reads process ids on standard input. That pipe closes when the
-experiment is over or when the kernel dies, whichever comes first.
+It runs as a script beside them and reads process ids on standard input. It clears up at an empty line, which says
+that the work is over, or when the pipe closes because its owner has died.
 """
 
 import contextlib
@@ -25,26 +25,33 @@ SAFE_PATH = ["-P"] if sys.version_info >= (3, 11) else []  # so that no stray fi
 
 
 class Keeper:
-    """The kernel's end of the pipe. Leaving the `with` block waits for the keeper to clear up."""
+    """The owner's end of the pipe. Leaving the `with` block waits for the keeper to clear up.
 
-    def __init__(self, folder: Path) -> None:
-        command = [sys.executable, *SAFE_PATH, __file__, str(folder)]
+    With `grace_seconds`, the processes are first asked to end, and get that long to do so.
+    """
+
+    def __init__(self, folder: Path | None = None, grace_seconds: float = 0) -> None:
+        command = [sys.executable, *SAFE_PATH, __file__, str(folder or ""), str(grace_seconds)]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, **OWN_GROUP)
+        self.pid = self._process.pid
         self._guarded: set[int] = set()
 
     def __enter__(self) -> "Keeper":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._process.communicate()
+        self._process.communicate(b"\n")  # closing the pipe is not enough: a fork may hold it open
 
     def guard(self, processes: Iterable[psutil.Process]) -> None:
-        assert self._process.stdin
         for process in processes:
-            if process.pid not in self._guarded:
-                self._guarded.add(process.pid)
-                with contextlib.suppress(OSError):
-                    os.write(self._process.stdin.fileno(), f"{process.pid}\n".encode())
+            self.guard_pid(process.pid)
+
+    def guard_pid(self, pid: int) -> None:
+        assert self._process.stdin
+        if pid not in self._guarded:
+            self._guarded.add(pid)
+            with contextlib.suppress(OSError):
+                os.write(self._process.stdin.fileno(), f"{pid}\n".encode())
 
 
 def wait_for(process: subprocess.Popen[bytes]) -> int:
@@ -56,10 +63,8 @@ def wait_for(process: subprocess.Popen[bytes]) -> int:
 
 def end_all(processes: list[psutil.Process]) -> None:
     """The first of them leads the process group, which also holds any worker too new to have been seen."""
-    doomed = set(processes)
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            doomed.update(process.children(recursive=True))
+    # Another keeper among them has a folder of its own to remove, and then ends by itself.
+    doomed = [process for process in _with_descendants(processes) if not _is_a_keeper(process)]
     if sys.platform != "win32" and processes:
         leader = processes[0]
         if leader.is_running() or not psutil.pid_exists(leader.pid):  # otherwise its id now belongs to a stranger
@@ -72,13 +77,36 @@ def end_all(processes: list[psutil.Process]) -> None:
         psutil.wait_procs(doomed, timeout=3)
 
 
-def main(folder: str) -> None:
+def _with_descendants(processes: list[psutil.Process]) -> set[psutil.Process]:
+    found = set(processes)
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            found.update(process.children(recursive=True))
+    return found
+
+
+def _is_a_keeper(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error, OSError):
+        return __file__ in process.cmdline()
+    return False
+
+
+def main(folder: str, grace_seconds: float) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a scheduler sends it to every process of a job at once
     processes = []
-    for line in sys.stdin:
+    while line := sys.stdin.readline().strip():
         with contextlib.suppress(psutil.Error):
             processes.append(psutil.Process(int(line)))
+    if grace_seconds:
+        family = _with_descendants(processes)  # now, while they still have their parents
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                process.terminate()
+        psutil.wait_procs(processes, timeout=grace_seconds)
+        processes += family
     end_all(processes)
-    _remove(folder)
+    if folder:
+        _remove(folder)
 
 
 def _remove(folder: str) -> None:
@@ -92,4 +120,4 @@ def _remove(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1], float(sys.argv[2]))

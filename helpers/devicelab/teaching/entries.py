@@ -2,6 +2,7 @@
 
 import contextlib
 import lzma
+import re
 import shutil
 import tempfile
 import unicodedata
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from devicelab.base.errors import LabError
-from devicelab.base.files import MIB, decode
+from devicelab.base.files import MIB
 from devicelab.display.text import printable
 
 MAX_ZIP_DEPTH = 4  # a course's zip, a class's, a learner's, and one to spare
@@ -22,6 +23,8 @@ MAX_FOLDER_DEPTH = 50
 MAX_ZIP_MEMBERS = 200_000
 BYTES_A_MEMBER = 8192  # of the budget, since even an empty file takes memory to list
 UTF8_FLAG = 0x800
+# Only zips are opened. The others count as hand-ins too, so that their owners are named. Canvas may write .tar-1.gz.
+ARCHIVE = re.compile(r"\.(zip|7z|rar|t[gbx]z2?|tar|(tar(-\d+| ?\(\d+\))?|ipynb)\.(gz|bz2|xz|zst))$", re.IGNORECASE)
 
 # zipfile raises RuntimeError for a password or an unknown compression, and ValueError for a damaged name.
 READ_ERRORS = (LabError, OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
@@ -74,15 +77,15 @@ class Entry:
     @property
     def is_notebook(self) -> bool:
         # Browsers and people add ".json" or " (1)".
-        return not self.is_folder and not self.is_zip and ".ipynb" in self.name.lower()
+        return not self.holds_files and ".ipynb" in self.name.lower()
 
     @property
     def holds_files(self) -> bool:
-        return self.is_folder or self.is_zip
+        return self.is_folder or bool(ARCHIVE.search(self.name))
 
     @property
     def stem(self) -> str:
-        return self.name[: -len(".zip")] if self.is_zip else self.name
+        return self.name if self.is_folder else ARCHIVE.sub("", self.name)
 
     def unopened(self) -> "Entry":
         """The same, for a look inside that need not last."""
@@ -108,6 +111,11 @@ class Entry:
         if self._children is None:
             if self.is_zip:
                 self._children = self._in_zip(budget, stack)
+            elif not self.is_folder:
+                ending = self.name.removeprefix(self.stem)
+                raise LabError(
+                    f"It is a {ending} file, and only zips are opened. Unpack it into a folder, or ask for a zip"
+                )
             elif self.archive:
                 self._children = self._grouped(self.archive, self.members, self.zips_around)
             else:
@@ -155,8 +163,10 @@ class Entry:
 
 def _parts_of(info: zipfile.ZipInfo) -> list[str]:
     # Many programs write names in UTF-8 and don't say so, and zipfile then takes them for DOS's code page.
-    is_as_meant = info.flag_bits & UTF8_FLAG or info.filename.isascii()
-    name = info.filename if is_as_meant else decode(info.filename.encode("cp437", errors="replace"))
+    name = info.filename
+    if not info.flag_bits & UTF8_FLAG:
+        with contextlib.suppress(UnicodeError):
+            name = name.encode("cp437").decode()
     return [_tidy(part) for part in name.replace("\\", "/").split("/") if part not in ("", ".", "..")]
 
 

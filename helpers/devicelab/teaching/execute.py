@@ -19,6 +19,7 @@ from devicelab.base.course import course_folder, files_in
 from devicelab.base.files import check_room, temporary_folder, write_whole
 from devicelab.display.shell import JUPYTER_SERVER_VARIABLE
 from devicelab.display.text import strip_controls
+from devicelab.experiment.keeper import Keeper
 from devicelab.experiment.sampler import LIGHT_PACE, Sampler
 
 MAX_CELL_SECONDS = 1800  # far beyond any lesson, so that only a cell that hangs meets it
@@ -35,7 +36,7 @@ class Executed:
 
 def execute(notebook: Any, home: Path) -> Executed:
     samplers: list[Sampler] = []
-    with temporary_folder() as scratch:
+    with temporary_folder() as scratch, Keeper(scratch) as keeper:
         working_folder = home
         if home.is_relative_to(course_folder()):  # lessons write files, and may be installed read-only
             copy = scratch / "lessons"  # of the whole course, so that a finding has a lesson to link to
@@ -46,7 +47,7 @@ def execute(notebook: Any, home: Path) -> Executed:
         nbformat.write(notebook, before)
         started = time.perf_counter()
         try:
-            error = _run(before, after, working_folder, _kernel_manager(scratch, samplers))
+            error = _run(before, after, working_folder, _kernel_manager(scratch, keeper, samplers))
         finally:
             for sampler in samplers:
                 sampler.stop()
@@ -57,13 +58,14 @@ def execute(notebook: Any, home: Path) -> Executed:
     return Executed(home, content, error, seconds, peak_mib)
 
 
-def _kernel_manager(scratch: Path, samplers: list[Sampler]) -> type[AsyncKernelManager]:
+def _kernel_manager(scratch: Path, keeper: Keeper, samplers: list[Sampler]) -> type[AsyncKernelManager]:
     """Papermill takes a class and makes the instance itself. This one adds its kernel's sampler to `samplers`."""
 
     class ThisPython(AsyncKernelManager):
         def __init__(self, **settings: Any) -> None:
             # With no folders to look in, "python3" means the running interpreter.
             super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **settings)
+            self.connection_file = str(scratch / "kernel.json")
             if sys.platform != "win32":
                 self.transport = "ipc"
                 self.ip = str(scratch / "kernel")
@@ -75,6 +77,7 @@ def _kernel_manager(scratch: Path, samplers: list[Sampler]) -> type[AsyncKernelM
             settings["env"] = {name: value for name, value in os.environ.items() if name != JUPYTER_SERVER_VARIABLE}
             await super().start_kernel(**settings)
             provisioner: Any = self.provisioner
+            keeper.guard_pid(provisioner.pid)
             sampler = Sampler(provisioner.pid, LIGHT_PACE)
             sampler.start()
             samplers.append(sampler)

@@ -57,7 +57,7 @@ def review(folder: str | Path, *, out: str | Path | None = None) -> Review:
 
 def _owners_in(path: Path, out: Path | None, budget: Budget, stack: contextlib.ExitStack) -> Owners:
     root = Entry(printable(path.resolve().name), "", path.is_dir(), path)
-    if path.is_file() and not root.is_zip:
+    if path.is_file() and not root.holds_files:
         raise LabError(
             f"{path} is neither a folder nor a zip. Give the class's folder, or the zip that you downloaded."
         )

@@ -10,10 +10,12 @@ from pathlib import Path
 
 from devicelab.base.course import DEFAULT_COPY, FIRST_LESSON
 from devicelab.base.errors import LabError
+from devicelab.experiment.keeper import Keeper
 from devicelab.teaching.copies import copy_lessons
 
 # Defaults for JupyterLab. Without them, a link to the glossary opens its Markdown source in an editor.
 JUPYTER_CONFIG = Path(__file__).parent / "jupyter_config"
+SHUTDOWN_SECONDS = 10  # if we are killed, for JupyterLab to finish a save and to shut its kernels down
 
 
 def start(folder: str | Path = DEFAULT_COPY, *jupyter_options: str) -> int:
@@ -32,7 +34,11 @@ def start(folder: str | Path = DEFAULT_COPY, *jupyter_options: str) -> int:
     environment = {**os.environ, "JUPYTER_PREFER_ENV_PATH": "1"}
     config_folders = [os.environ.get("JUPYTER_CONFIG_PATH"), str(JUPYTER_CONFIG)]
     environment["JUPYTER_CONFIG_PATH"] = os.pathsep.join(filter(None, config_folders))
-    with subprocess.Popen(command, cwd=folder, env=environment) as server:
+    with (
+        Keeper(grace_seconds=SHUTDOWN_SECONDS) as keeper,
+        subprocess.Popen(command, cwd=folder, env=environment) as server,
+    ):
+        keeper.guard_pid(server.pid)
         signal.signal(signal.SIGTERM, lambda *_: server.terminate())
         while True:
             with contextlib.suppress(KeyboardInterrupt):  # JupyterLab hears Ctrl-C too, and asks before it stops

@@ -9,9 +9,10 @@ import nbformat
 
 from devicelab.base.course import GLOSSARY, course_folder, files_in, manual_folder
 from devicelab.base.errors import LabError
-from devicelab.base.files import check_room, temporary_folder, write_whole
+from devicelab.base.files import check_room, decode, temporary_folder, write_whole
 from devicelab.display.text import strip_controls
 from devicelab.display.view import View
+from devicelab.experiment.keeper import Keeper
 from devicelab.teaching import hosts, output_folder
 from devicelab.teaching.book import front, lesson_page, messages, reference
 from devicelab.teaching.book.links import ERRORS, GLOSSARY_PAGE, MANUAL, OWN_PAGES, Links, page_of
@@ -75,15 +76,17 @@ def sources(runs: Mapping[str, Executed], report: View) -> dict[str, bytes]:
 
 def build(files: Mapping[str, bytes]) -> dict[str, bytes]:
     """In a process of its own, since Sphinx takes over logging and docutils. Its warnings go to standard error."""
-    with temporary_folder() as folder:
+    with temporary_folder() as folder, Keeper(folder) as keeper:
         source, built = folder / "source", folder / "built" / "html"
         for name, content in files.items():
             write_whole(source / name, content)
         options = ["--quiet", "--no-color", "--conf-dir", str(HERE), "--doctree-dir", str(folder / "doctrees")]
         command = [sys.executable, "-m", "sphinx", *options, str(source), str(built)]
-        done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", cwd=folder)
-        said = strip_controls(done.stderr.replace(f"{source}/", "")).strip()
-        if done.returncode:
+        sphinx = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, cwd=folder)
+        keeper.guard_pid(sphinx.pid)
+        _, errors = sphinx.communicate()
+        said = strip_controls(decode(errors).replace(f"{source}/", "")).strip()
+        if sphinx.returncode:
             check_room(folder)
             raise LabError(f"Sphinx could not build the book: {' '.join(said.splitlines()[-LAST_LINES:])}")
         if said:

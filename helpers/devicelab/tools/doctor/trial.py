@@ -7,7 +7,7 @@ from devicelab.base.findings import Finding, finding
 from devicelab.experiment.fresh import fresh
 from devicelab.machine.mps_works import mps_works
 from devicelab.tools.doctor.scrub import scrub
-from devicelab.tools.explain.explain import explain
+from devicelab.tools.explain.explain import explain_text
 
 TIMEOUT_SECONDS = 600  # a driver may be compiling PTX
 EXPECTED = 64  # a product of 4 by 4 ones is all fours, and the convolution adds those up
@@ -51,5 +51,5 @@ def trial(framework: str, verdict: str | None) -> tuple[str | None, list[Finding
 
 def _explained(framework: str, case: str | None, log: str) -> Finding:
     failed = finding("op-failed", case, evidence=log.strip().splitlines()[-1:], framework=framework)
-    reasons = [each for each in explain(log).findings if each.cause not in ("harmless", "none")]
+    reasons = [each for each in explain_text(log).findings if each.cause not in ("harmless", "none")]
     return replace(reasons[0], summary=scrub(f"{failed.summary}. {reasons[0].summary}")) if reasons else failed

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from devicelab.base.files import check_size, read_text
 from devicelab.base.findings import Finding, finding
 from devicelab.builds.remedy import with_remedy
 from devicelab.builds.targets import dotted
@@ -14,11 +13,12 @@ from devicelab.machine.card import Card, is_taken
 from devicelab.tools.explain import environment, figures, paste, signs, smi
 from devicelab.tools.explain.decide import decided, is_ruled_out
 from devicelab.tools.explain.mismatches import mismatches
+from devicelab.tools.explain.read import read_log
 from devicelab.tools.explain.signs import Clue
 
-MAX_LOG_MIB = 256
 MAX_EVIDENCE = 6
 CONTEXT_CHARACTERS = 2**15  # of each end of a log, which are searched for the card's name and the final error
+PACKAGE_LISTS = ("PyTorch version:", "torch==", "torch  ", "tensorflow==", "tensorflow  ")  # collect_env, pip, conda
 LAST_WORDS_CHARACTERS = 2000  # a shell says "Killed" at the very end
 ERROR_START_CHARACTERS = 80  # enough to know an error again in a quote that was cut short
 # On the scale of signs.toml. A symptom is left out beside a heavier finding, whose consequence it probably is.
@@ -71,20 +71,22 @@ class Explanation(Viewable):
         return View(blocks=blocks or ["Nothing recognised."])
 
 
-def explain(log: str | Path) -> Explanation:
+def explain(log: str | bytes | Path) -> Explanation:
     """Name the causes in a log, a list of packages, `collect_env`'s or nvidia-smi's output, or a saved notebook.
 
-    Colours, prefixes and wrapping do no harm.
-    `log` is the text itself, or the Path of a file in UTF-8, UTF-16 or Windows-1252, of up to 256 MiB.
+    Colours, prefixes and wrapping do no harm. `log` is the text itself, a file's name or Path, or a file's bytes.
+    A file may be compressed, or be an archive of one file, and may unpack to 256 MiB. What is empty or is not text
+    raises a LabError that says what it is.
 
     >>> lab.explain("RuntimeError: CUDA error: invalid device ordinal").findings[0].cause
     'invalid-device-index'
     """
-    text = read_text(log, MAX_LOG_MIB) if isinstance(log, Path) else log
-    check_size(len(text), "The text", MAX_LOG_MIB)
-    text = paste.printed_text(text)
-    context = paste.tidy(_both_ends(text))
-    driver, cards = smi.read(paste.tidy(smi.report_in(text)))
+    return explain_text(read_log(log))
+
+
+def explain_text(text: str) -> Explanation:
+    context = paste.tidy(_context_in(text))
+    driver, cards = smi.read(text)
     reported = environment.read(context, driver, cards)
 
     by_wording = _merged([*signs.clues_in(paste.passages(text)), *_other_clues(context, cards)])
@@ -101,10 +103,16 @@ def explain(log: str | Path) -> Explanation:
     return Explanation(tuple(findings), driver, cards, reported.summary() if reported.packages else {}, install)
 
 
-def _both_ends(text: str) -> str:
+def _context_in(text: str) -> str:
+    """Both ends of a long log, and the first list of packages between them."""
     if len(text) < 2 * CONTEXT_CHARACTERS:
         return text
-    return f"{text[:CONTEXT_CHARACTERS]}\n{text[-CONTEXT_CHARACTERS:]}"
+    start, end = CONTEXT_CHARACTERS, len(text) - CONTEXT_CHARACTERS
+    places = [place for words in PACKAGE_LISTS if (place := text.find(words, start, end)) >= 0]
+    if not places:
+        return f"{text[:start]}\n{text[end:]}"
+    around = text[max(min(places) - CONTEXT_CHARACTERS, start) : min(min(places) + CONTEXT_CHARACTERS, end)]
+    return f"{text[:start]}\n{around}\n{text[end:]}"
 
 
 def _other_clues(context: str, cards: Sequence[smi.Listed]) -> list[Clue]:

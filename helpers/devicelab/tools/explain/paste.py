@@ -50,7 +50,8 @@ def _line_start(text: str, at: int, reach: int) -> int:
     return at if newline < 0 else newline + 1
 
 
-def tidy(text: str) -> str:
+def tidy(text: str, unwrap: bool = True) -> str:
+    """`unwrap` joins the lines that a terminal seems to have broken, which is a guess."""
     if not text.isascii():  # half of an emoji can't be printed
         text = text.encode(errors="replace").decode().replace("\xa0", " ")
     text = COLOURS_WITHOUT_ESCAPE.sub("", COLOURS.sub("", text))
@@ -60,7 +61,7 @@ def tidy(text: str) -> str:
         text = ENTITY.sub(lambda entity: html.unescape(entity[0]), text).replace("\r", "")
     lengths = list(map(len, text.split("\n")))  # as the terminal showed them, with their prefixes
     text = PREFIX.sub("\n", f"\n{text}")[1:]
-    if not _is_wrapped(text, lengths):
+    if not unwrap or not _is_wrapped(text, lengths):
         return text
     # One short of the width, the terminal or the clipboard has dropped a space from the end.
     ends = {max(lengths): "", max(lengths) - 1: " "}

@@ -2,6 +2,7 @@
 
 import gzip
 import itertools
+import re
 import zlib
 from pathlib import Path
 
@@ -18,7 +19,9 @@ GZIP_MAGIC = b"\x1f\x8b"
 BEFORE_JSON = b" \t\r\n\0\xef\xbb\xbf\xfe\xff"  # white space and byte-order marks, in any encoding
 MAX_XPLANE_MIB = 512  # it packs an event into a few bytes, so reading takes up to twenty times its size
 MAX_FOLDER_ENTRIES = 100_000
-XPLANE_ENDINGS, JSON_ENDINGS = (".xplane.pb", ".xplane.pb.gz"), ("trace.json", "trace.json.gz")
+XPLANE_ENDINGS, JSON_ENDINGS = (".xplane.pb", ".xplane.pb.gz"), (".json", ".json.gz")
+HEAD_BYTES = 2**16
+TRACE_KEYS = re.compile(r'"(traceEvents|deviceProperties|ph)"\s*:')  # PyTorch lists the devices before the events
 
 
 class TraceFile(msgspec.Struct):
@@ -33,12 +36,28 @@ def newest_in(folder: Path) -> tuple[Path, int]:
     files = [path for path in paths if path.is_file() and not path.name.startswith("._")]  # a Mac's notes on files
     xplanes = [path for path in files if path.name.endswith(XPLANE_ENDINGS)]
     runs = {path.parent for path in xplanes}  # older releases of TensorFlow write both kinds
-    traces = [path for path in files if path.name.endswith(JSON_ENDINGS) and path.parent not in runs]
+    traces = [path for path in files if path.parent not in runs and _is_a_json_trace(path)]
     # TensorFlow's runs' folders are named by their time, which copying keeps.
     latest_run = sorted(xplanes, key=lambda path: (path.parent.name, path.stat().st_mtime))[-1:]
     if candidates := latest_run + traces:
         return max(candidates, key=lambda path: (path.stat().st_mtime, path)), len(xplanes) + len(traces)
-    raise LabError(f"{folder} holds no .xplane.pb and no trace.json, at any depth. Did the profiler finish?")
+    raise LabError(
+        f"{folder} holds no .xplane.pb, and no .json that starts like a trace, at any depth. "
+        "If the profile has another name, give the file itself. Did the profiler finish?"
+    )
+
+
+def _is_a_json_trace(path: Path) -> bool:
+    """People choose their traces' names, and a log folder holds other JSON too."""
+    if not path.name.lower().endswith(JSON_ENDINGS):
+        return False
+    try:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            head = decode(file.read(HEAD_BYTES))
+    except (OSError, EOFError, zlib.error):
+        head = ""
+    # One that is damaged is named as such, where we can tell, so that an older one does not pass for the newest.
+    return bool(TRACE_KEYS.search(head)) or path.name.endswith(("trace.json", "trace.json.gz"))
 
 
 def load(path: Path) -> list[Event]:

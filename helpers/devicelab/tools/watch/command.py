@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from typing import IO, NoReturn
 from devicelab.base.errors import LabError
 from devicelab.base.files import MIB
 from devicelab.experiment.inside.stage import MAXRSS_UNIT_BYTES
-from devicelab.experiment.keeper import end_all, wait_for
+from devicelab.experiment.keeper import Keeper, end_all, wait_for
 from devicelab.experiment.outcome import signal_name
 from devicelab.experiment.programs import as_a_shell_finds
 from devicelab.experiment.tree import Tree
@@ -28,9 +29,17 @@ ANY_CHILD = -1
 
 
 def watch_command(
-    command: list[str], *, output: IO[bytes] | int | None = None, as_wrapper: bool = False, lines: bool = False
+    command: list[str],
+    *,
+    output: IO[bytes] | int | None = None,
+    as_wrapper: bool = False,
+    lines: bool = False,
+    keeper: Keeper | None = None,
 ) -> Watched:
-    """`as_wrapper` is for a process that does nothing else: it passes signals on, and adopts orphans."""
+    """`as_wrapper` is for a process that does nothing else: it passes signals on, and adopts orphans.
+
+    Should we be killed, the command runs on, unless there is a `keeper` to end it.
+    """
     adopts = as_wrapper and _adopt_orphans()
     with gpu_load() as gpus, contextlib.ExitStack() as stack:
         started = time.perf_counter()  # before the command starts, since all of its CPU time is counted
@@ -39,8 +48,9 @@ def watch_command(
             found = as_a_shell_finds(command)
             process = subprocess.Popen(found, stdout=output, stderr=output, close_fds=not as_wrapper)
         except OSError as error:
-            hint = ". For a script, put `python` before it." if command[0].endswith(".py") else ""
-            raise LabError(f"Can't start {command[0]}: {error.strerror}{hint}") from None
+            raise LabError(f"Can't start {command[0]}: {error.strerror}. {_hint(command[0])}".strip()) from None
+        if keeper:
+            keeper.guard_pid(process.pid)
         if as_wrapper:
             _pass_signals_on(process, until=stack)
         monitor = Monitor(process.pid, gpus, adopter=os.getpid() if adopts else None, lines=lines)
@@ -54,6 +64,14 @@ def watch_command(
             raise
     report = monitor.report(exit_code, seconds, max(cpu_seconds, monitor.sampler.cpu_seconds()), peak_mib)
     return replace(report, interrupted=signal_name(process.returncode) == "SIGINT")
+
+
+def _hint(program: str) -> str:
+    if " " in program and not os.path.exists(program):
+        return "Give the program and each argument as separate words, with no quotes around the whole."
+    if re.match(r"\w+=", program):
+        return "Set the variable before `devicelab`, or put `env` before it."
+    return "For a script, put `python` before it." if program.endswith(".py") else ""
 
 
 def exit_with(exit_code: int) -> NoReturn:

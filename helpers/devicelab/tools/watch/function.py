@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import IO
 
 from devicelab.base.files import temporary_folder
+from devicelab.experiment.keeper import Keeper
 from devicelab.experiment.script import SCRIPT_FILE, Script, script_for
 from devicelab.tools.watch.command import watch_command
 from devicelab.tools.watch.lines import Line
@@ -18,8 +19,9 @@ def watch_function(
 ) -> Watched:
     import_path = [os.path.abspath(path) for path in sys.path]
     script = script_for(function, arguments, {}, import_path, measured=False)
-    with temporary_folder() as folder:
-        watched = watch_command([sys.executable, str(script.save_in(folder))], output=output, lines=lines)
+    with temporary_folder() as folder, Keeper(folder) as keeper:
+        command = [sys.executable, str(script.save_in(folder))]
+        watched = watch_command(command, output=output, lines=lines, keeper=keeper)
     return replace(watched, lines=tuple(_at_its_origin(line, script) for line in watched.lines))
 
 

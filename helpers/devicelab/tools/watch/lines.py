@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import PureWindowsPath
 
 from devicelab.display.view import Block, Note, Table, View
+from devicelab.tools.watch.mask import mask_code
 
 MAIN, WORKERS = "main process", "workers"
 MAX_LINES = 6  # for each of the two
@@ -36,6 +37,7 @@ class Line:
         where: "main process" or "workers".
         share: Of that one's time, from 0 to 1, with all that the line called in libraries.
         file, line, function, code: The innermost line of your own code, or a library's if none of yours was running.
+            `code` is without its comment, and without any string that may be a secret.
         inside: The library's function that it was most often in, or "" if it was mostly in the line itself.
     """
 
@@ -109,7 +111,7 @@ def _costliest(where: str, stacks: Sequence[_Stack]) -> list[Line]:
     lines = []
     for frame, counts in sorted(innermost.items(), key=lambda item: -item[1].total())[:MAX_LINES]:
         if total and counts.total() >= MIN_SHARE * total:
-            code = linecache.getline(frame.file, frame.line).strip()[:MAX_CODE_CHARACTERS]
+            code = mask_code(linecache.getline(frame.file, frame.line).strip())[:MAX_CODE_CHARACTERS]
             inside, _ = counts.most_common(1)[0]
             lines.append(Line(where, counts.total() / total, frame.file, frame.line, frame.function, code, inside))
     return lines

@@ -3,7 +3,9 @@
 import contextlib
 import time
 
+from devicelab.base.errors import LabError
 from devicelab.base.files import temporary_folder
+from devicelab.experiment.keeper import Keeper
 from devicelab.experiment.sampler import Pace, Sample, Sampler
 from devicelab.experiment.tree import GONE
 from devicelab.machine import probes
@@ -11,6 +13,7 @@ from devicelab.machine.cores import cores
 from devicelab.machine.drivers.nvml import GpuLoad
 from devicelab.machine.load import LoadMeter
 from devicelab.machine.memory_split import MemorySplit, memory_split
+from devicelab.tools.doctor.scrub import scrub
 from devicelab.tools.watch.lines import Line, costliest_lines
 from devicelab.tools.watch.spy import Spy
 from devicelab.tools.watch.symptoms import Setting, symptoms
@@ -44,7 +47,11 @@ class Monitor:
 
     def __enter__(self) -> "Monitor":
         if self._wants_lines:
-            self._spy = Spy(self.sampler.tree, self._stack.enter_context(temporary_folder()))
+            try:
+                folder = self._stack.enter_context(temporary_folder())
+                self._spy = Spy(self.sampler.tree, folder, self._stack.enter_context(Keeper(folder)))
+            except LabError as error:  # the job has started, and must still be seen to its end
+                self._lines_problem = scrub(str(error))
         self.sampler.start(after_each=self.look_closer)
         return self
 

@@ -1,6 +1,7 @@
 """What to call a watched program on a page for others to read. Its folders and arguments may be private."""
 
 import contextlib
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +17,9 @@ MODULE = re.compile(r"[\w.]+")
 def name_of_command(words: Sequence[str]) -> str:
     """The program, with its script or its module if that is the first thing that it is given."""
     program, *arguments = words
-    name = Path(program).name.split(" ")[0]  # a process may have put its whole command line in its first word
+    if not os.path.exists(program):  # a process may have put its whole command line in its first word
+        program = program.partition(" ")[0]
+    name = Path(program).name
     for at, word in enumerate(arguments):
         if word.startswith("-"):
             continue

@@ -13,7 +13,9 @@ from pathlib import Path
 import psutil
 
 from devicelab.base.files import read_or_empty
+from devicelab.experiment.keeper import Keeper
 from devicelab.experiment.tree import GONE, Tree
+from devicelab.tools.doctor.scrub import scrub
 
 SAMPLES_A_SECOND = 47  # no round number, so that it can't keep step with a timer in the job
 MAX_TRIES = 3  # for each Python: one that is only starting up can't be read yet
@@ -28,8 +30,9 @@ FORBIDDEN = {
 class Spy:
     """Call `follow` again and again: a shell script may start Python late, or several times."""
 
-    def __init__(self, tree: Tree, folder: Path) -> None:
-        self._tree, self._folder = tree, folder
+    def __init__(self, tree: Tree, folder: Path, keeper: Keeper) -> None:
+        self._tree, self._folder, self._keeper = tree, folder, keeper
+        tree.left_out.add(keeper.pid)
         self._program = shutil.which("py-spy", path=sysconfig.get_path("scripts")) or shutil.which("py-spy")
         self._process: subprocess.Popen[bytes] | None = None
         self._tries = Counter[psutil.Process]()
@@ -58,6 +61,7 @@ class Spy:
         command.append(f"--rate={SAMPLES_A_SECOND}")
         with (self._folder / "log").open("wb") as log:
             self._process = _start_out_of_reach_of_ctrl_c(command, log.fileno())
+        self._keeper.guard_pid(self._process.pid)
         self._tree.left_out.add(self._process.pid)
         self._problem = "py-spy saw no Python code run."
 
@@ -81,7 +85,7 @@ class Spy:
     def problem(self) -> str:
         """Why there are no stacks, should there be none."""
         errors = [line for line in read_or_empty(self._folder / "log").splitlines() if line.startswith("Error")]
-        return f"py-spy could not read it, and said: {errors[0]}" if errors else self._problem
+        return f"py-spy could not read it, and said: {scrub(errors[0])}" if errors else self._problem
 
 
 def may_read(process: psutil.Process) -> bool:
