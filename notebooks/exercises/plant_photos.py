@@ -9,7 +9,7 @@ from devicelab.lesson.exercise_file import Edits, shared_check
 from devicelab.lesson.feedback import Feedback
 
 HINTS = (
-    "`lab.fit(plant_photos)` says what the peak is made of. Should a frozen model have that?",
+    "`lab.fit(plant_photos, sandbox=False)` says what the peak is made of. Should a frozen model have that?",
     "After a step, look at `backbone[0].weight.grad`.",
     "A module has no `requires_grad`. Its parameters have, and Python lets you set any name on an object.",
 )

@@ -42,30 +42,32 @@ def run_job(job: Job, stdout: Output, stderr: Output) -> Outcome:
     with temporary_folder() as folder, Keeper(folder) as keeper:
         if not job.sandbox:
             (folder / JOB_FILE).write_bytes(pickle.dumps(job))
-            return _follow(subprocess.Popen([*command, str(folder)], stdout=stdout, stderr=stderr), folder, keeper)
+            process = subprocess.Popen([*command, str(folder)], stdout=stdout, stderr=stderr)
+            return _follow(process, keeper, folder, shared=folder)
         with contextlib.closing(Sandbox(folder, command, stdout=stdout, stderr=stderr)) as sandbox:
             (sandbox.layout.shared / JOB_FILE).write_bytes(pickle.dumps(job))
             sandbox.run()
-            outcome = _follow(sandbox.process, sandbox.layout.shared, keeper)
+            outcome = _follow(sandbox.process, keeper, folder, sandbox.layout.shared)
             if outcome.interrupted:
                 return outcome
             error = outcome.error and sandbox.with_limit(outcome.error)
             return replace(outcome, error=error, notes=tuple(sandbox.keep_and_report()))
 
 
-def _follow(process: subprocess.Popen[bytes], folder: Path, keeper: Keeper) -> Outcome:
+def _follow(process: subprocess.Popen[bytes], keeper: Keeper, folder: Path, shared: Path) -> Outcome:
+    """`shared` is the part of the temporary `folder` that the process reports to."""
     watched = psutil.Process(process.pid)
     keeper.guard([watched])
     interrupted = False
     try:
-        _wait(process, folder / STOP_FILE)
+        _wait(process, shared / STOP_FILE)
     except KeyboardInterrupt:
         interrupted = True
-    stopped = (folder / STOP_FILE).exists()
+    stopped = (shared / STOP_FILE).exists()
     if process.poll() is None:
         end_all([watched])
     status = process.wait()
-    events = read_events(folder)
+    events = read_events(shared)
     error = "It was interrupted" if interrupted else _error(events, 0 if stopped else status)
     if error:
         check_room(folder)

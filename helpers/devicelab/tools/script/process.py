@@ -34,9 +34,8 @@ class ObservedProcess:
         self.lasting = contextlib.ExitStack()  # for what an observer sets up. It is never closed
         STAND_IN.on_remark = once_for_each_topic(self._on_remark)
         STAND_IN.is_sandboxed = self.job.sandbox
-        self.steps.listeners.append(
-            lambda *_: STAND_IN.remark("first-result")
-        )  # a run that is cut short is no real one
+        # A step is a result too, since a run that is cut short is no real one.
+        self.steps.listeners.append(lambda *_: STAND_IN.remark("first-result"))
         self._summarize = importlib.import_module(self.job.observer).observe(self)
 
     def _on_remark(self, remark: Remark) -> None:
