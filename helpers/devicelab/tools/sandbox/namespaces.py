@@ -1,6 +1,6 @@
 """Linux's namespaces: every folder is an overlay whose changes go to the scratch folder, and there is no network.
 
-The constants are those of the kernel's headers: sched.h, mount.h, sockios.h and prctl.h. It needs Linux 5.12.
+The constants are those of the kernel's headers: sched.h, mount.h, sockios.h and prctl.h. It needs Linux 5.13.
 """
 
 import contextlib
