@@ -348,7 +348,7 @@ NEVER_READ = {
     "is empty": ["", b" \r\n", b"\xef\xbb\xbf", gzip.compress(b"")],
     "is a picture": [b"\x89PNG\r\n", b"\xff\xd8\xff\xe0", zipped({"shot": b"GIF89a"})],
     "is a PDF": [b"%PDF-1.4"],
-    "is saved arrays": [b"\x93NUMPY\x01\0", b'\x40\0\0\0\0\0\0\0{"weight"'],
+    "holds saved arrays": [b"\x93NUMPY\x01\0", b'\x40\0\0\0\0\0\0\0{"weight"'],
     "zstd": [b"\x28\xb5\x2f\xfd"],
     "is binary data": [random.Random(0).randbytes(1000) + CUDNN.encode()],
     "archive of 2 files, with a.log, b.log": [zipped({"a.log": CUDNN, "b.log": ""})],

@@ -179,3 +179,9 @@ def test_a_workers_stack_that_was_cut_short_is_still_the_workers_and_one_line_is
     whole = f"{start};_bootstrap (/usr/lib/python3.12/multiprocessing/process.py:314);load (/job.py:7)"
     (line,) = costliest_lines(f"{whole} 5\n{whole};<genexpr> (/job.py:7) 4\n{start};<genexpr> (/job.py:7) 1")
     assert (line.where, line.line, line.share) == ("workers", 7, 1)
+
+
+def test_a_process_that_is_seen_importing_multiprocessing_is_no_worker():
+    main = 'process 7:"python";thread (7): MainThread;<module> (/job.py:1)'
+    importing = "_find_and_load (<frozen importlib._bootstrap>:9);<module> (/lib/python3.13/multiprocessing/spawn.py:9)"
+    assert {line.where for line in costliest_lines(f"{main};{importing} 1\n{main} 9")} == {"main process"}

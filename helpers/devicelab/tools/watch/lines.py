@@ -89,7 +89,8 @@ def _stacks(text: str) -> Iterator[_Stack]:
         frames = [_Frame(name, file, int(line or 0)) for name, file, line in FRAME.findall(thread["frames"])]
         where = MAIN
         for index, frame in reversed(list(enumerate(frames))):
-            if WORKERS_START.search(frame.file) and frame.function.endswith(WORKERS_FUNCTIONS):
+            is_import = "importlib" in frames[index - 1].file
+            if WORKERS_START.search(frame.file) and frame.function.endswith(WORKERS_FUNCTIONS) and not is_import:
                 where, frames = WORKERS, frames[index:]  # a forked worker still has its parent's frames above these
                 break
         is_helper = where == MAIN and any(HELPERS.search(each.file) and each.function == "main" for each in frames)

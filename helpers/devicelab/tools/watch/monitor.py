@@ -50,6 +50,7 @@ class Monitor:
             try:
                 folder = self._stack.enter_context(temporary_folder())
                 self._spy = Spy(self.sampler.tree, folder, self._stack.enter_context(Keeper(folder)))
+                self._spy.follow()  # now: were a block to fork while py-spy starts, we would wait for that fork's end
             except LabError as error:  # the job has started, and must still be seen to its end
                 self._lines_problem = scrub(str(error))
         self.sampler.start(after_each=self.look_closer)
