@@ -49,6 +49,8 @@ WITH_EXAMPLES |= {result.__name__: result for result in results() if ">>>" in re
 
 @pytest.mark.parametrize("name", WITH_EXAMPLES)
 def test_an_example_runs(name, tmp_path, monkeypatch):
+    if name == "fit" and sys.platform == "win32":
+        pytest.skip("Windows has no sandbox")
     monkeypatch.chdir(tmp_path)
     names = {"lab": lab, "__name__": "example"}
     example = doctest.DocTestParser().get_doctest(WITH_EXAMPLES[name].__doc__, names, name, None, None)

@@ -69,7 +69,7 @@ def test_jupyters_interrupt_ends_the_script(tmp_path, tool):
 
     threading.Thread(target=interrupt, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
-        lab.watch(sys.executable, script) if tool == "watch" else lab.syncs(script)
+        lab.watch(sys.executable, script) if tool == "watch" else lab.syncs(script, sandbox=False)
     wait_until(lambda: not psutil.pid_exists(int(pid_file.read_text())))
 
 

@@ -18,7 +18,7 @@ def test_the_prediction_is_within_a_tenth_of_the_cards_peak(case, record_propert
     arguments = [memory_cases.__file__, case, str(BATCH)]
     measured = float(subprocess.run([sys.executable, *arguments], stdout=subprocess.PIPE, check=True).stdout)
     capability = "{}.{}".format(*torch.cuda.get_device_capability())
-    prediction = lab.fit(*arguments, gpu=capability, memory_gib=torch.cuda.mem_get_info()[1] / 2**30)
+    prediction = lab.fit(*arguments, gpu=capability, memory_gib=torch.cuda.mem_get_info()[1] / 2**30, sandbox=False)
     assert prediction.error is None
     figures = f"predicted {prediction.peak_mib:,.0f} MiB, measured {measured:,.0f} MiB"
     record_property(f"The peak with {case}", figures)

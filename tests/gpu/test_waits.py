@@ -9,6 +9,7 @@ from torch.nn import functional
 
 import devicelab as lab
 from devicelab.standin.state import STAND_IN
+from devicelab.tools.sandbox import sandbox
 
 SPIN_CYCLES = 400_000_000  # a fifth of a second or more on any card, and far longer than any launch
 
@@ -158,5 +159,19 @@ for _ in range(3):
 def test_a_script_keeps_its_own_settings(tmp_path, source, waits):
     script = tmp_path / "train.py"
     script.write_text(source)
-    found = lab.syncs(script)
+    found = lab.syncs(script, sandbox=False)
     assert (found.stand_in, found.error, found.total) == (False, None, waits)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mechanism", sandbox.MECHANISMS)
+def test_the_card_can_be_used_from_the_sandbox(tmp_path, monkeypatch, mechanism):
+    monkeypatch.setattr(sandbox, "MECHANISMS", [mechanism])
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.py").write_text(SILENCES_WARNINGS + "open('best.pt', 'w').write('new')")
+    try:
+        found = lab.syncs("train.py")
+    except lab.LabError as error:
+        pytest.skip(str(error))
+    assert (found.stand_in, found.error, found.total) == (False, None, 3)
+    assert not (tmp_path / "best.pt").exists()

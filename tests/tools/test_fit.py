@@ -16,6 +16,8 @@ from devicelab.builds.cards import capability_of
 from devicelab.builds.tables import table
 from devicelab.tools.fit.largest import largest_within, value_of, with_value
 
+pytestmark = needs_a_sandbox
+
 TRAIN = """\
 import argparse
 import torch
@@ -181,7 +183,6 @@ def files():
     return {path.as_posix(): path.is_file() and path.read_bytes() for path in Path().rglob("*")}
 
 
-@needs_a_sandbox
 @pytest.mark.slow
 def test_no_file_is_changed_and_none_of_made_up_values_is_left(script, monkeypatch):
     for name in ("best.pt", "array.npy", "old/a.h5", "cache/hub/downloaded.pt"):
@@ -202,7 +203,7 @@ def overwrite():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sandbox", [pytest.param(True, marks=needs_a_sandbox), False])
+@pytest.mark.parametrize("sandbox", [True, False])
 def test_a_function_does_not_spoil_a_checkpoint_even_without_the_sandbox(script, sandbox):
     script("real", "best.pt")
     error = lab.fit(overwrite, sandbox=sandbox).error
@@ -218,7 +219,6 @@ def test_where_there_is_no_sandbox_nothing_is_run(script, monkeypatch):
     assert list(files()) == ["train.py"]
 
 
-@needs_a_sandbox
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "read",

@@ -9,9 +9,11 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from conftest import assert_bad_input, command, linux_only
+from conftest import assert_bad_input, command, linux_only, needs_a_sandbox
 
 import devicelab as lab
+
+pytestmark = needs_a_sandbox
 
 WAITS_ONCE = "import torch\ntorch.ones(1, device='cuda').item()\n"
 SCRIPT = """\
@@ -236,3 +238,12 @@ def test_an_op_whose_waits_are_unknown_is_named(script):
     source = "import torch\nx = torch.ones(4, 1, 3, device='cuda')\ntorch.ctc_loss(x, x[0].long(), [4], [1])"
     (note,) = lab.syncs(script(source), memory_gib=8).notes
     assert "may also wait at train.py, line 3" in note
+
+
+@linux_only
+@pytest.mark.slow
+def test_a_process_group_starts_where_the_sandbox_denies_its_server(script, monkeypatch):
+    monkeypatch.setattr("devicelab.tools.sandbox.sandbox.MECHANISMS", ["landlock"])
+    meeting = "init_method='tcp://localhost:29511', timeout=__import__('datetime').timedelta(seconds=5)"
+    source = ONE_RANK.format(backend="nccl").replace("store=dist.HashStore()", meeting)
+    assert lab.syncs(script(source)).error is None

@@ -41,6 +41,7 @@ class Proxy(http.server.ThreadingHTTPServer):
 
 class _Handler(http.server.BaseHTTPRequestHandler):
     server: Proxy
+    error_message_format, error_content_type = "%(message)s", "text/plain"  # libraries quote it in their errors
 
     def parse_request(self) -> bool:
         if not super().parse_request():

@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 from devicelab.standin.state import STAND_IN
 from devicelab.standin.stream import Stream
 from devicelab.tools.sandbox.milestones import mark_first_result, mark_first_use
+from devicelab.tools.sandbox.working_copy import COPY_ROOT
 from devicelab.tools.script.blame import blame, describe_error
 from devicelab.tools.script.job import JOB_FILE, STOP_FILE, Failure, Job, write_event
 from devicelab.tools.script.remarks import Remark, once_for_each_topic
@@ -65,6 +66,8 @@ def attach(folder: Path) -> ObservedProcess:
     if STAND_IN.is_on:
         os.environ["USE_HUB_KERNELS"] = "NO"  # or transformers would download CUDA kernels, which only a card can run
     multiprocessing.current_process()._config["tempdir"] = str(folder)  # type: ignore[attr-defined]  # it may be killed
+    if COPY_ROOT:
+        _meet_in_a_file(folder)
     _follow_into_spawned(folder)
     _finish_children(process)
     _report_failed_threads(process)
@@ -72,6 +75,17 @@ def attach(folder: Path) -> ObservedProcess:
     if sys.platform != "win32":
         os.register_at_fork(after_in_child=_allow_gpu_if_unused)
     return process
+
+
+def _meet_in_a_file(folder: Path) -> None:
+    """With no network of its own, `init_process_group` would try its TCP server for ten minutes."""
+    import torch.distributed as dist
+
+    def create_store(_: Any, host: str, port: int, *args: Any, **kwargs: Any) -> Any:
+        return dist.FileStore(str(folder / f"store-{port}"))  # type: ignore[attr-defined]
+
+    if dist.is_available():
+        wrap(importlib.import_module("torch.distributed.rendezvous"), "_create_c10d_store", create_store)
 
 
 class _AttachOnArrival:
