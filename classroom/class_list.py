@@ -1,6 +1,7 @@
 """Read who is in the class: a list of names, or the CSV of Canvas, Moodle or a spreadsheet.
 
-Logins are permanent, so a row is a learner, or is plainly nobody, or the whole list is refused.
+Logins are permanent, so a row is a learner, or is plainly nobody, or the whole list is refused. Only where a
+mistake would cost no more than a spare account is a row enrolled with a warning.
 """
 
 import re
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from names import BULLET, NOBODY, TITLE, first_name_first, is_words, may_be_two_people, why_no_name
+from names import BULLET, NOBODY, TITLE, first_name_first, is_words, may_be_more_than_a_name, why_no_name
 from rows import Row, read_tables
 
 from devicelab.base.errors import LabError
@@ -17,6 +18,8 @@ from devicelab.base.files import read_table
 
 MAX_TITLE_ROWS = 20
 MIN_ID_CHARACTERS = 4  # a shorter one only numbers the rows, and changes when one is added
+MIN_SPACED_SHARE = 2 / 3  # of a column of whole names. Far fewer first names or surnames have a space
+MISSING_CELLS = {"only a name", "no address", "no number or address"}
 HEADINGS = read_table(Path(__file__).with_name("headings.toml"))
 ANY_NAME = f"({HEADINGS['full']}|{HEADINGS['first']}|{HEADINGS['last']})"
 FULL_NAME = f"{HEADINGS['full']}|{ANY_NAME}({HEADINGS['and']})?{ANY_NAME}"
@@ -36,6 +39,7 @@ class Person:
 class ClassList:
     people: list[Person]
     left_out: list[str]  # every other row that holds anything, for the instructor to look over
+    doubtful: list[str]  # rows among `people` that could also be a heading or a footer
 
 
 @dataclass(frozen=True)
@@ -64,9 +68,10 @@ def read_class_list(file: Path, chosen: Sequence[str] = (), encoding: str = "utf
         raise LabError(f"{file} names nobody. Put one learner on each line.")
     if header:
         _check_header(file, header, rows, body, columns)
-    _check_edges(file, header, body, columns)
-    _check_people(file, body, list(learners.values()))
-    return ClassList(list(learners.values()), [row.joined for row in rows if row.number not in learners] + comments)
+    doubtful = _doubtful_edges(file, header, body, columns)
+    _check_people(file, header, body, list(learners.values()))
+    left_out = [row.joined for row in rows if row.number not in learners] + comments
+    return ClassList(list(learners.values()), left_out, doubtful)
 
 
 def _refusal(file: Path, row: Row, reason: str) -> LabError:
@@ -174,9 +179,10 @@ def _headed_columns(file: Path, header: Row, body: Sequence[Row]) -> list[int]:
     unknown = set(_columns_of_words(body)) - set(_columns_called(header.cells, KNOWN_HEADING))
     names = first + last if first and last else first + full + last  # "Name" beside "Vorname" is the other half
     if len(names) == 1:  # an unknown heading may stand over the other half
-        cells = [row.cell(names[0]) for row in body]
-        is_whole = full and all(" " in cell for cell in cells if cell and not NOBODY.fullmatch(cell))
-        is_clear = is_whole or not unknown
+        spaced = [" " in cell for row in body if (cell := row.cell(names[0])) and not NOBODY.fullmatch(cell)]
+        names_a_half = any(_columns_called(header.cell(at).split(), HEADINGS["last"]) for at in unknown)
+        looks_whole = full and sum(spaced) >= MIN_SPACED_SHARE * len(spaced) and not names_a_half
+        is_clear = looks_whole or not unknown or names == _columns_called(header.cells, HEADINGS["never_half"])
     elif len(names) == 2 and max(len(first), len(last), len(set(full) & set(names))) == 1:
         halves = [sorted((set(row.cell(at).replace(",", " ").split()) for at in names), key=len) for row in body]
         one_holds_the_other = all(shorter <= longer for shorter, longer in halves)
@@ -246,8 +252,11 @@ def _usual_oddities(body: Sequence[Row], columns: Columns) -> set[str]:
     return {sign for sign, count in counts.items() if count > (len(body) + 1) / 2 or count == len(body)}
 
 
-def _check_edges(file: Path, header: Row | None, body: Sequence[Row], columns: Columns) -> None:
-    """Such rows stand first, last or after an empty line. There a learner must look like most of the others."""
+def _doubtful_edges(file: Path, header: Row | None, body: Sequence[Row], columns: Columns) -> list[str]:
+    """Such rows stand first, last or after an empty line. There a learner has an address, or looks like the others.
+
+    A row that differs as a learner's may, by a name of one word or by empty cells, is returned. Any other is refused.
+    """
     gaps = [row for row in body[1:] if row.follows_a_gap]
     edges = [*gaps, *body[1:][-1:]] if header else [body[0], *gaps, body[-1]]
     set_apart = []
@@ -256,24 +265,35 @@ def _check_edges(file: Path, header: Row | None, body: Sequence[Row], columns: C
     elif len(body) > 2 and gaps == [body[-1]]:
         set_apart = [body[-1]]
     usual = _usual_oddities(body, columns)
+    doubtful = []
     for row in edges:
-        if row in set_apart or _oddities(row, columns) - usual:
+        odd = set() if "@" in row.joined else _oddities(row, columns) - usual
+        may_be_a_learner = not row.follows_a_gap and (odd == {"one word"} or (header and odd <= MISSING_CELLS))
+        if row in set_apart or (odd and not may_be_a_learner):
             raise _refusal(
                 file,
                 row,
                 "is unlike the other lines, so it may be a title, a heading or a footer. If it is, delete it. If it "
                 "is a learner, move it between two others, or directly below a heading such as Name.",
             )
+        if odd:
+            doubtful.append(row.joined)
+    return doubtful
 
 
-def _check_people(file: Path, body: Sequence[Row], people: Sequence[Person]) -> None:
+def _check_people(file: Path, header: Row | None, body: Sequence[Row], people: Sequence[Person]) -> None:
     surname_first = [person for person in people if "," in person.as_written]
-    doubtful = [person for person in surname_first if may_be_two_people(person.as_written)]
+    doubtful = [person for person in surname_first if may_be_more_than_a_name(person.as_written, bool(header))]
     surnames_come_first = len(surname_first) - len(doubtful) >= len(people) / 2
     seen = set()
     for row, person in zip(body, people, strict=True):
         if person in doubtful and len(row.filled) == 1 and not surnames_come_first:
-            raise _refusal(file, row, "may be one person or two. Put one on each line, first name first.")
+            raise _refusal(
+                file,
+                row,
+                "may be one person or two, or a name and something else. Put one name on each line, first name first, "
+                "or add headings, such as Last name, First name.",
+            )
         if (person.name.casefold(), person.id) in seen:
             raise _refusal(file, row, "is listed twice. For two people, add an initial, or a column of addresses.")
         seen.add((person.name.casefold(), person.id))

@@ -86,6 +86,8 @@ def names_asked_for(options: argparse.Namespace) -> Sequence[Person | str]:
         class_list = read_class_list(options.names, options.column, options.encoding or "utf-8")
         for row in class_list.left_out:
             print(f"Left out, as no learner: {textwrap.shorten(row, MAX_ROW_CHARS)}")
+        for row in class_list.doubtful:
+            print(f"Taken for a learner, though it could be a heading or a footer: {row[:MAX_ROW_CHARS]}")
         return class_list.people
     if options.column or options.encoding:
         raise LabError("--column and --encoding go with --names")

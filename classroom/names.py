@@ -7,10 +7,15 @@ MAX_NAME_WORDS = 7  # a long Portuguese or Arabic name
 NAME_PUNCTUATION = " .,'‘’`´ʼ\"“”()-‐‑–·・"
 
 # Rows of Canvas and of spreadsheets that are nobody.
-NOBODY = re.compile(r"points possible|student, test|test student|(class )?(total|average|mean)\b\W*\d*", re.IGNORECASE)
+NOBODY = re.compile(
+    r"points possible|student, test|test student|tb[ad]|(class )?"
+    r"(total[et]?|totaal|average|mean|summe|gesamt|razem|celkem|toplam|итого|всего|[合总總][计計]|합계)\b\W*\d*",
+    re.IGNORECASE,
+)
 TITLE = re.compile(
     r"\b(roster|class list|participants|attendees|workshop|course|semester|export(ed)?|generated|report|group|section"
-    r"|instructor|teacher|(spring|summer|fall|autumn|winter) 20\d\d)\b|:$",
+    r"|instructor|teacher|wait(ing )?list|(spring|summer|fall|autumn|winter) 20\d\d)\b|:$"
+    r"|^(class|list[ae]?)$|名[单單簿]|명단",
     re.IGNORECASE,
 )
 BULLET = re.compile(r"(#?\(?\d{1,3}([.):]| -|\s)|\(?([a-z]|[ivx]+)[.)]\s|[-–—*+•◦▪·])\s*(?=[^\W\d])")
@@ -43,10 +48,13 @@ def first_name_first(cell: str) -> str:
     return " ".join([*reversed(parts), *suffixes])
 
 
-def may_be_two_people(cell: str) -> bool:
-    """Nothing tells "Ada King, Alan Turing" from "García López, José María"."""
+def may_be_more_than_a_name(cell: str, has_a_heading: bool) -> bool:
+    """Nothing tells "Ada King, Alan Turing" from "García López, José María".
+
+    Only a heading tells "Ada King, Physics" from "Paz Gil, Ana".
+    """
     parts, _ = _parts(cell)
-    return len(parts) == 2 and all(" " in part for part in parts)
+    return len(parts) == 2 and " " in parts[0] and (" " in parts[1] or not has_a_heading)
 
 
 def why_no_name(cell: str) -> str | None:

@@ -133,9 +133,12 @@ def test_an_ambiguous_column_is_asked_for(tmp_path):
         ("Name;Sukunimi\nAda;King\nBo;Lund", "--column"),
         ("Voornaam;Tussenvoegsel;Achternaam\nJan;de;Wit", "--column"),
         ("Full name,First name\nAda King,Ada", "--column"),
-        ("Osallistujat\nAda King\nBo Lund", "line 1: .* may be a title"),
+        ("Koko nimi\nAda King\nBo Lund", "line 1: .* may be a title"),
+        ("Ada King\nBo Lund\n\nJono\nCy Young", "line 4: .* may be a title"),
+        ("Ada King, Physics\nBo Lund, Maths", "a name and something else"),
+        ("Nombre;Primer apellido\nAna María;Paz\nJosé Luis;Sol", "--column"),
         ("Deep Learning\n\nAda King\nBo Lund", "line 1: .* may be a title"),
-        ("Name,Email\nAda King,a@x.example\nRazem,1", "line 3: .* a footer"),
+        ("Name,Email\nAda King,a@x.example\nYhteensä,1", "line 3: .* a footer"),
         ("Ada King\nGroup B\nBo Lund", "line 2: .* a heading"),
         ("Ada King,a@x.example\nName,Email\nBo Lund,b@x.example", "line 1: .* above the headings"),
         ("Name,Email\nAda King,a@x.example\n,b@x.example", "line 3: .* has no name"),
@@ -188,6 +191,30 @@ def test_unusual_names_are_kept_as_they_are(tmp_path, text):
     assert names_in(tmp_path, f"Name\n{text}") == text.splitlines()
 
 
+@pytest.mark.parametrize("name", ["Sukarno", "李明"])
+@pytest.mark.parametrize("at", [0, 2])
+@pytest.mark.parametrize(
+    ("heading", "cells"),
+    [("", ""), ("Name", ""), ("", ",s@x.example"), ("Name,Email", ",s@x.example"), ("Name,Major", ",Physics")],
+)
+def test_a_name_of_one_word_may_stand_first_or_last(tmp_path, name, at, heading, cells):
+    names = ["Ada King", "Bo Lund"]
+    names.insert(at, name)
+    assert names_in(tmp_path, "\n".join([heading, *(each + cells for each in names)])) == names
+    is_doubtful = "@" not in cells and (at > 0 or not heading)
+    assert len(read_class_list(tmp_path / "class.csv").doubtful) == is_doubtful
+
+
+def test_the_last_learner_may_lack_an_address(tmp_path):
+    text = "Name,Email\nAda King,a@x.example\nBo Lund,b@x.example\nCy Young,"
+    assert names_in(tmp_path, text) == ["Ada King", "Bo Lund", "Cy Young"]
+
+
+@pytest.mark.parametrize("text", ["名单\n李明\n王芳", "姓名\n李明\n王芳\n合计", "姓名,专业\n李明,物理\n王芳,数学"])
+def test_a_list_in_which_every_line_is_one_word(tmp_path, text):
+    assert names_in(tmp_path, text) == ["李明", "王芳"]
+
+
 def test_a_name_of_one_word_in_canvas(tmp_path):
     text = 'Student,ID,SIS Login ID,Section\n"King, Ada",1,ak,A\nSukarno,2,su,A\n"Lund, Bo",3,bl,A'
     assert names_in(tmp_path, text) == ["Ada King", "Sukarno", "Bo Lund"]
@@ -198,7 +225,9 @@ def test_a_learner_with_an_address_is_no_title(tmp_path):
 
 
 def test_long_names_among_others_with_the_surname_first(tmp_path):
-    assert names_in(tmp_path, "García López, José María\nPaz Gil, Ana") == ["José María García López", "Ana Paz Gil"]
+    text = "García López, José María\nPaz Gil, Ana"
+    for more in (f"Nombre\n{text}", f"{text}\nKing, Ada\nLund, Bo"):
+        assert names_in(tmp_path, more)[:2] == ["José María García López", "Ana Paz Gil"]
 
 
 def test_unknown_headings_can_be_chosen_but_are_never_enrolled(tmp_path):

@@ -35,8 +35,8 @@ def enrolled(roster, folder, text):
 
 
 def test_each_gets_a_login_that_can_be_typed_beside_their_name(roster, tmp_path):
-    logins = enrolled(roster, tmp_path, "Name\nZoë O'Neil\nÉlève, Première\n李明\n黎明\nИван Петров\nمحمد علي")
-    assert list(logins) == ["zoe-o-neil", "premiere-eleve", "liming", "liming-2", "ivan-petrov", "mhmd-ly"]
+    logins = enrolled(roster, tmp_path, "Name\nZoë O'Neil\nLefèvre, Éloïse\n李明\n黎明\nИван Петров\nمحمد علي")
+    assert list(logins) == ["zoe-o-neil", "eloise-lefevre", "liming", "liming-2", "ivan-petrov", "mhmd-ly"]
     assert (tmp_path / "logins.txt").read_text(encoding="utf-8").splitlines()[3].endswith("  黎明")
     assert roster.login_for("../Élève") == "eleve"
     assert list(enrolled(roster, tmp_path, "黎明\n李明")) == ["liming-2", "liming"]
