@@ -105,8 +105,15 @@ def test_there_are_as_many_lanes_as_ops_at_once_and_no_bar_hides_another(tmp_pat
 def test_a_trace_in_a_folder_is_known_by_its_content(tmp_path):
     write(tmp_path / "profile_step5.json", STEP, *KERNELS)
     (tmp_path / "trainer_state.json").write_text('{"step": 5}')
+    (tmp_path / "vocab.json").write_text('{"the": 1, "ph": 746}')
     found = lab.trace(tmp_path)
     assert (found.file, found.profiles_in_folder, found.gpu_kernels) == (str(tmp_path / "profile_step5.json"), 1, 10)
+
+
+@pytest.mark.parametrize(("name", "pack"), [("step5.json", gzip.compress), ("step5.json.gz", bytes)])
+def test_a_trace_in_a_folder_is_unpacked_by_its_content(tmp_path, name, pack):
+    (tmp_path / name).write_bytes(pack(json.dumps({"traceEvents": [STEP, *KERNELS]}).encode()))
+    assert lab.trace(tmp_path).gpu_kernels == 10
 
 
 def test_a_trace_without_lanes_says_so(tmp_path):

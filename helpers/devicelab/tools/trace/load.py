@@ -1,6 +1,7 @@
 """Find a profiler's file, and load its events: Chrome's JSON or TensorFlow's .xplane.pb, plain or gzipped."""
 
 import gzip
+import io
 import itertools
 import re
 import zlib
@@ -21,7 +22,8 @@ MAX_XPLANE_MIB = 512  # it packs an event into a few bytes, so reading takes up 
 MAX_FOLDER_ENTRIES = 100_000
 XPLANE_ENDINGS, JSON_ENDINGS = (".xplane.pb", ".xplane.pb.gz"), (".json", ".json.gz")
 HEAD_BYTES = 2**16
-TRACE_KEYS = re.compile(r'"(traceEvents|deviceProperties|ph)"\s*:')  # PyTorch lists the devices before the events
+# PyTorch lists the devices before the events. The values count too, since a tokenizer's vocabulary has every short key.
+TRACE_KEYS = re.compile(r'"(traceEvents|deviceProperties)"\s*:\s*\[|"ph"\s*:\s*"[A-Za-z]"')
 
 
 class TraceFile(msgspec.Struct):
@@ -52,8 +54,8 @@ def _is_a_json_trace(path: Path) -> bool:
     if not path.name.lower().endswith(JSON_ENDINGS):
         return False
     try:
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-            head = decode(file.read(HEAD_BYTES))
+        with path.open("rb") as file:
+            head = decode(_unzipped(file).read(HEAD_BYTES))
     except (OSError, EOFError, zlib.error):
         head = ""
     # One that is damaged is named as such, where we can tell, so that an older one does not pass for the newest.
@@ -105,10 +107,15 @@ def _parse(data: bytes | bytearray | str) -> list[Event]:
     return found.events if isinstance(found, TraceFile) else list(found)
 
 
+def _unzipped(file: io.BufferedReader) -> gzip.GzipFile | io.BufferedReader:
+    """By its first bytes, since a browser may unpack a download and keep its name."""
+    return gzip.GzipFile(fileobj=file) if file.peek().startswith(GZIP_MAGIC) else file
+
+
 def _read(path: Path) -> bytes | bytearray:
     check_size(path.stat().st_size, path, MAX_TRACE_MIB)
     with path.open("rb") as file:
-        stream = gzip.GzipFile(fileobj=file) if file.peek().startswith(GZIP_MAGIC) else file
+        stream = _unzipped(file)
         head = stream.peek(1)  # as much as one read gives
         if not head:
             raise LabError(f"{path} is empty. Did the profiler finish?")
