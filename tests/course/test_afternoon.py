@@ -236,7 +236,7 @@ def test_an_exercise_that_is_run_first_says_which_cells_it_needs(visit):
 
 def test_a_helper_that_was_skipped_is_traced_from_a_fresh_process_and_from_a_check(visit, lessons):
     uses = "def job(cores=1, workers=1):\n    return helper()\n"
-    check = "lab.exercise('threads_per_worker', job)"
+    check = "lab.exercise('usable_cores', job)"
     write_notebook(lessons / "skip.ipynb", "def helper():\n    return 1", uses + "lab.fresh(job)", check, "typo")
     page = visit("skip.ipynb")
     run_cell(page, "import devicelab")

@@ -50,8 +50,7 @@ def test_a_plausible_mistake_is_rejected_for_what_it_does(name, tmp_path):
 @every_check
 def test_a_different_right_answer_is_accepted(name, tmp_path):
     task = load(name)
-    cells = (task.solution, *task.right) if task.is_retired else task.right
-    for number, cell in enumerate(cells):
+    for number, cell in enumerate(task.right):
         feedback = judge(task, run_cell(name, cell, tmp_path / str(number)))
         assert feedback.passed, f"{feedback.text}\n{cell}"
 
@@ -81,7 +80,7 @@ def test_the_solution_is_a_cell_without_annotations(name, tmp_path):
         assert getattr(node, "returns", None) is None
 
 
-def test_every_exercise_is_retired_or_in_one_lesson_beside_it_with_its_starter():
+def test_every_exercise_is_in_one_lesson_beside_it_with_its_starter():
     in_lessons = []
     for lesson in course.notebooks_in(course.course_folder()):
         for cell in nbformat.read(lesson, 4).cells:
@@ -90,8 +89,7 @@ def test_every_exercise_is_retired_or_in_one_lesson_beside_it_with_its_starter()
                 assert cell.source == task.starter
                 assert task.path.parent == lesson.parent / "exercises"
                 in_lessons.append(name)
-    retired = [name for name in names() if load(name).is_retired]
-    assert sorted(in_lessons + retired) == sorted(set(names())) == sorted(names())
+    assert sorted(in_lessons) == sorted(set(names())) == sorted(names())
 
 
 ANNOTATED = '''
@@ -138,15 +136,16 @@ def test_a_cell_has_the_exercises_name_and_its_comments_but_no_annotations(tmp_p
     assert task.wrong == ("add_up = []", 'add_up = """\nimport os\nos.getcwd()\n"""')
 
 
-@pytest.mark.parametrize("name", ["nonesuch", "*", "_timer", "../examples/train", None, ["shares"]])
-def test_an_unknown_name_is_refused(name):
-    with pytest.raises(lab.LabError, match="has no exercise called"):
+@pytest.mark.parametrize("name", ["nonesuch", "*", "_timer", "../examples/train_sensors", None, ["pick_two"]])
+def test_an_unknown_name_gets_one_line_that_points_to_the_newer_lesson(name):
+    with pytest.raises(lab.LabError, match=r"has no exercise called .* the newer one") as raised:
         lab.exercise(name, ...)
+    assert len(raised.value._render_traceback_()) == 1
 
 
 def test_a_starter_is_untried_whatever_its_comments_and_indentation(tmp_path):
-    cell = "if True:\n  def threads_per_worker(usable_cores, workers):\n    # later\n    return ..."
-    assert judge(load("threads_per_worker"), run_cell("threads_per_worker", cell, tmp_path)) is None
+    cell = "if True:\n  def usable_cores(cpu_max, allowed):\n    # later\n    return ..."
+    assert judge(load("usable_cores"), run_cell("usable_cores", cell, tmp_path)) is None
 
 
 def test_an_exercise_is_found_from_any_folder(tmp_path, monkeypatch, capsys):
@@ -155,69 +154,79 @@ def test_an_exercise_is_found_from_any_folder(tmp_path, monkeypatch, capsys):
     assert "Not tried yet: `pick_two`" in capsys.readouterr().out
 
 
-def share_out(cores, workers, least=1):
-    return max(cores // workers, least)
+def count_cores(cpu_max, allowed, least=1):
+    quota, period = cpu_max.split()
+    return allowed if quota == "max" else max(min(int(quota) // int(period), allowed), least)
 
 
-class Sharer:
-    def __call__(self, cores, workers):
-        return share_out(cores, workers)
+class CoreCounter:
+    def __call__(self, cpu_max, allowed):
+        return count_cores(cpu_max, allowed)
 
 
-def without_source():
+def without_source(name):
     defined = {}
-    exec("def threads_per_worker(cores, workers):\n    return max(cores // workers, 1)", defined)
-    return defined["threads_per_worker"]
+    exec(load(name).solution, defined)
+    return defined[name]
 
 
 RIGHT_ANSWERS = {
-    "lambda": lambda cores, workers: max(cores // workers, 1),
-    "partial": functools.partial(share_out, least=1),
-    "object": Sharer(),
-    "method": Sharer().__call__,
-    "cached": functools.cache(share_out),
-    "without source": without_source(),
+    "lambda": lambda cpu_max, allowed: count_cores(cpu_max, allowed),
+    "partial": functools.partial(count_cores, least=1),
+    "object": CoreCounter(),
+    "method": CoreCounter().__call__,
+    "cached": functools.cache(count_cores),
+    "without source": without_source("usable_cores"),
 }
 WRONG_ANSWERS = {
-    "lambda": lambda cores, workers: cores // workers,
-    "partial": functools.partial(share_out, least=0),
-    "builtin": operator.floordiv,
+    "lambda": lambda cpu_max, allowed: False,
+    "partial": functools.partial(operator.is_),
+    "builtin": operator.eq,
 }
 
 
 @pytest.mark.parametrize("kind", RIGHT_ANSWERS)
 def test_any_callable_can_pass(kind):
-    assert judge(load("threads_per_worker"), RIGHT_ANSWERS[kind]).text == "It is right in all 5 cases."
+    assert judge(load("usable_cores"), RIGHT_ANSWERS[kind]).text == "It is right in all 6 cases."
 
 
 @pytest.mark.parametrize("kind", WRONG_ANSWERS)
 def test_any_callable_can_fail_for_what_it_does(kind):
-    feedback = judge(load("threads_per_worker"), WRONG_ANSWERS[kind])
-    assert feedback.text == "Given 2, 4, it returned 0. It should return 1."
+    feedback = judge(load("usable_cores"), WRONG_ANSWERS[kind])
+    assert feedback.text == r"Given '200000 100000\n', 64, it returned False. It should return 2."
+
+
+def stack(shards):
+    import torch
+
+    return torch.cat(shards)
 
 
 @pytest.mark.slow
 def test_a_lambda_passes_a_check_that_runs_in_a_fresh_process():
-    feedback = judge(load("loss_scale"), lambda mine, batch, workers: mine / batch * workers)
+    feedback = judge(load("score_shards"), lambda model, shards, cores: model(stack(shards)).softmax(dim=1))
     assert feedback.passed, feedback.text
 
 
 def test_an_answer_that_cannot_reach_a_fresh_process_is_told_so():
-    feedback = judge(load("loss_scale"), without_source())
+    feedback = judge(load("score_shards"), without_source("score_shards"))
     assert not feedback.passed
     assert "Define it in a notebook cell or in a file" in feedback.text
 
 
 def test_an_answer_that_raises_gets_a_sentence_with_its_own_line(tmp_path):
-    cell = "def action_env(mine):\n    return 1 / 0"
-    feedback = judge(load("action_env"), run_cell("action_env", cell, tmp_path / "devicelab"))
+    cell = "def usable_cores(cpu_max, allowed):\n    return 1 / 0"
+    feedback = judge(load("usable_cores"), run_cell("usable_cores", cell, tmp_path / "devicelab"))
     assert not feedback.passed
     assert feedback.text.splitlines()[1:] == ["ZeroDivisionError: division by zero", "at: return 1 / 0"]
 
 
-def test_a_failed_attempt_shows_what_was_seen_and_offers_hints(capsys):
-    lab.exercise("shares", lambda batch, ms_per_example: [50, 50])
+@pytest.mark.slow
+def test_a_failed_attempt_shows_what_was_seen_and_offers_hints(tmp_path, capsys):
+    cell = load("score_shards").starter.replace("max_workers=cores", "max_workers=2")
+    lab.exercise("score_shards", run_cell("score_shards", cell, tmp_path))
     shown = capsys.readouterr().out
-    assert shown.startswith("✗ Not yet: `shares`\nWith [1, 4] ms an example, the split [50, 50] keeps a card waiting.")
-    assert "card 1" in shown
-    assert shown.endswith("Hint 1\nHint 2\nShow a solution\n")
+    saw = "Set up as on a server with 4 cores, its busy threads peaked at 8, so they would have to take turns."
+    assert shown.startswith(f"✗ Not yet: `score_shards`\n{saw}")
+    assert "busy threads" in shown.partition(saw)[2]
+    assert shown.endswith("Hint 1\nHint 2\nHint 3\nShow a solution\n")

@@ -6,10 +6,9 @@ import pytest
 from conftest import ROOT, assert_bad_input, command
 
 import devicelab as lab
-from devicelab.base import saved_notebook
+from devicelab.base import course, saved_notebook
 from devicelab.base.course import FIRST_LESSON, course_folder, notebooks_in
 from devicelab.base.records import Attempt, to_bundle
-from devicelab.lesson.progress import EXERCISE_SETS
 from devicelab.teaching.copies import copy_lessons
 
 CPU0, ONE_CORE = "1_cpu/1_what_cpu0_means.ipynb", "1_cpu/2_one_core.ipynb"
@@ -57,11 +56,21 @@ def test_a_renamed_copy_counts_for_its_lesson(mine):
     assert len(progress.lessons) == len(notebooks_in(course_folder()))
 
 
-def test_the_list_of_exercises_starts_with_each_lessons_own():
-    """When you change a lesson's exercises, put the new set first, and keep the released ones after it."""
-    listed = [(course_folder() / path, sets[0]) for path, sets in json.loads(EXERCISE_SETS.read_text()).items()]
-    assert listed == [(file, saved_notebook.read(file).exercises()) for file in notebooks_in(course_folder())]
-    assert all(exercises for _, exercises in listed), "A lesson with no exercise could never be done"
+def test_every_lesson_has_an_exercise(mine):
+    assert all(lesson.exercises for lesson in lab.progress(mine).lessons), "A lesson with none could never be done"
+
+
+def test_a_learner_can_work_in_the_course_itself_as_on_binder(tmp_path, monkeypatch):
+    mine = shutil.copytree(course_folder(), tmp_path / "notebooks")
+    monkeypatch.setattr(course, "course_folder", lambda: mine)
+    monkeypatch.setattr("devicelab.lesson.progress.course_folder", lambda: mine)
+    lessons = len(notebooks_in(mine))
+    attempt(shutil.copy(mine / ONE_CORE, mine / "1_cpu/2_one_core-Copy1.ipynb"), "passed", "passed")
+    only_exercises(mine / "Untitled.ipynb")
+    (mine / CPU0).write_bytes(b"")
+    progress = lab.progress(mine)
+    assert begun(progress) == {"1_cpu/2_one_core-Copy1.ipynb": "done"}
+    assert (len(progress.lessons), progress.missing) == (lessons - 1, (CPU0,))
 
 
 def only_exercises(file, *names):
@@ -79,9 +88,14 @@ def test_an_exercise_that_was_deleted_or_left_behind_still_counts(path, mine):
 
 
 def test_a_renamed_lesson_of_the_first_release_counts_by_the_exercises_that_it_had(mine):
-    released = json.loads(EXERCISE_SETS.read_text())["2_memory/1_where_the_ram_goes.ipynb"][-1]
-    attempt(only_exercises(mine / "my ram.ipynb", *released), "passed", "passed")
-    assert begun(lab.progress(mine)) == {"my ram.ipynb": "done"}
+    shutil.copy(ROOT / "tests/released/saved_by_b9806ce.ipynb", mine / "my start.ipynb")
+    assert begun(lab.progress(mine)) == {"my start.ipynb": "done"}
+
+
+@pytest.mark.parametrize(("last", "state"), [("passed", "done"), ("failed", "started")])
+def test_an_older_version_is_judged_by_the_exercises_that_it_holds(last, state, mine):
+    attempt(only_exercises(mine / "old.ipynb", "one_core_env", "no_longer_set"), "passed", last)
+    assert begun(lab.progress(mine)) == {"old.ipynb": state}
 
 
 def test_a_lesson_that_is_gone_is_named_and_stays_in_the_total(mine):

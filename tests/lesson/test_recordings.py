@@ -17,7 +17,7 @@ from devicelab.base.records import Claim, to_bundle
 from devicelab.lesson.recording import INDEX, load_recording, recorded_claim
 
 
-def test_every_recording_that_a_lesson_calls_for_lies_beside_it():
+def test_the_recordings_beside_a_lesson_are_those_that_it_calls_for():
     called_for = []
     for lesson in course.notebooks_in(course.course_folder()):
         code = "\n".join(cell.source for cell in nbformat.read(lesson, 4).cells if cell.cell_type == "code")
@@ -25,7 +25,9 @@ def test_every_recording_that_a_lesson_calls_for_lies_beside_it():
             picture, _ = load_recording(name)
             assert picture.png == (lesson.parent / "pictures" / f"{name}.png").read_bytes()
             called_for.append(name)
+    recorded = [name for index in course.beside_lessons(INDEX) for name in json.loads(index.read_bytes())]
     assert called_for
+    assert set(called_for) == set(recorded)
 
 
 def test_no_two_themes_have_a_recording_of_one_name():

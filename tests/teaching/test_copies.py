@@ -2,13 +2,13 @@ import json
 import re
 import shutil
 import sys
+from copy import deepcopy
 
 import nbformat
 import pytest
 from conftest import ROOT, assert_bad_input, command, write_notebook, write_tree
 
 from devicelab.base.course import COPY_RECORD, FIRST_LESSON, GLOSSARY, course_folder, notebooks_in
-from devicelab.base.saved_notebook import exercise_in
 from devicelab.teaching import copies
 from devicelab.teaching.copies import Copied, copy_lessons
 
@@ -25,13 +25,17 @@ def test_a_learner_gets_lessons_and_pictures_but_no_solutions(tmp_path):
         assert not list(tmp_path.rglob(name))
 
 
-def test_a_first_release_that_was_only_opened_is_renewed(tmp_path):
-    starters = json.loads((ROOT / "tests/released/used_by_b9806ce.json").read_text(encoding="utf-8"))["starters"]
+def test_a_lesson_that_was_only_opened_is_renewed(tmp_path):
     notebook = nbformat.read(RUN_IN_B9806CE, 4)  # it keeps the metadata that JupyterLab wrote
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.outputs, cell.execution_count = [], None
-            cell.source = starters.get(exercise_in(cell.metadata.get("tags")), cell.source)
+    as_copied = nbformat.v4.new_notebook(cells=deepcopy(notebook.cells))
+    for cell in as_copied.cells:
+        cell.metadata = {"tags": cell.metadata.get("tags", [])}
+    nbformat.write(as_copied, tmp_path / FIRST_LESSON)
+    record = {FIRST_LESSON: [copies.version_of(tmp_path / FIRST_LESSON).fingerprint]}
+    (tmp_path / COPY_RECORD).write_text(json.dumps(record))
     nbformat.write(notebook, tmp_path / FIRST_LESSON)
     assert copy_lessons(tmp_path).renewed == [FIRST_LESSON]
     assert (tmp_path / FIRST_LESSON).read_bytes() == (course_folder() / FIRST_LESSON).read_bytes()
@@ -42,13 +46,6 @@ def test_the_command_names_a_first_release_that_was_run_and_leaves_it_whole(tmp_
     assert "0_start_here.ipynb  ->  0_start_here.new.ipynb" in command("start", "--copy-only", tmp_path).stderr
     assert (tmp_path / FIRST_LESSON).read_bytes() == RUN_IN_B9806CE.read_bytes()
     assert (tmp_path / "0_start_here.new.ipynb").read_bytes() == (course_folder() / FIRST_LESSON).read_bytes()
-
-
-def test_a_released_picture_or_example_keeps_its_content_or_loses_its_name():
-    """Else a lesson and its newer version, side by side, would need two files of one name."""
-    for path, released in json.loads(copies.FIRST_RELEASE.read_text()).items():
-        if not path.endswith(".ipynb") and (course_folder() / path).exists():
-            assert copies.version_of(course_folder() / path).fingerprint in released, path
 
 
 def test_a_file_in_the_way_is_bad_input(tmp_path):

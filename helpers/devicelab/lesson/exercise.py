@@ -29,9 +29,11 @@ def exercise(name: str, answer: object) -> None:
         name: The exercise's. It is looked up in the installed course, so the notebook may lie anywhere.
         answer: The function or value that the task asks for. An untouched starter counts as untried.
 
-    >>> lab.exercise("threads_per_worker", lambda cores, workers: max(cores // workers, 1))
-    ✓ Passed: `threads_per_worker`
-    It is right in all 5 cases.
+    >>> lab.exercise("usable_cores", lambda cpu_max, allowed: allowed)
+    ✗ Not yet: `usable_cores`
+    Given '200000 100000\\n', 64, it returned 64. It should return 2.
+    Hint 1
+    Hint 2
     Show a solution
     """
     task, area = load(name), OutputArea()

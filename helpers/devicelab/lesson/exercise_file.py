@@ -13,7 +13,7 @@ from devicelab.base.course import EXERCISES_FOLDER, beside_lessons
 from devicelab.base.errors import LabError
 from devicelab.lesson.feedback import Feedback
 
-RETIRED_FOLDER = "retired"  # exercises that only learners' older copies of the lessons still call
+SEE_NEWER_LESSON = "If this lesson is an old copy, open the newer one that `devicelab start` puts beside it."
 
 
 @dataclass(frozen=True)
@@ -43,15 +43,10 @@ class Exercise:
     right: tuple[str, ...]
     wrong: tuple[str, ...]
 
-    @property
-    def is_retired(self) -> bool:
-        return self.path.parent.name == RETIRED_FOLDER
-
 
 def _files() -> list[Path]:
     """A file whose name starts with an underscore is no exercise: it holds a check that several share."""
-    current = beside_lessons(f"{EXERCISES_FOLDER}/[!_.]*.py")
-    return current + beside_lessons(f"{EXERCISES_FOLDER}/{RETIRED_FOLDER}/[!_.]*.py")
+    return beside_lessons(f"{EXERCISES_FOLDER}/[!_.]*.py")
 
 
 def names() -> list[str]:
@@ -61,7 +56,7 @@ def names() -> list[str]:
 def load(name: str) -> Exercise:
     path = next((path for path in _files() if path.stem == name), None)
     if path is None:
-        raise LabError(f"The course has no exercise called {name!r}. Give the name that the lesson gave, in quotes.")
+        raise LabError(f"The course has no exercise called {name!r}. {SEE_NEWER_LESSON}")
     defined = runpy.run_path(str(path))
     starter, solution = _cell(path, defined, "starter"), _cell(path, defined, "solution")
     right, wrong = _answers(path, defined, "right"), _answers(path, defined, "wrong")

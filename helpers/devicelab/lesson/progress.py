@@ -1,6 +1,7 @@
 """How far a learner has come, read from their saved notebooks and nothing else."""
 
-import json
+import contextlib
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, get_args
@@ -12,12 +13,12 @@ from devicelab.base.saved_notebook import SavedNotebook
 from devicelab.display.shell import notebook_folder
 from devicelab.display.text import plural, printable
 from devicelab.display.view import Block, Link, Note, Table, View, Viewable
+from devicelab.lesson import exercise_file
 
 State = Literal["new", "started", "done"]
 Notebooks = dict[str, SavedNotebook]  # by their paths within the learner's folder
 
-# Each lesson in order, with the exercises that it has now, and then those that it had in earlier releases.
-EXERCISE_SETS = Path(__file__).with_name("exercise_sets.json")
+LESSON_NAME = re.compile(r"\d+_\w+\.ipynb")  # on Binder, a learner's own notebooks and copies lie in the course too
 MARKS: dict[State, str] = {"new": "○ new", "started": "◐ started", "done": "● done"}
 MAX_NOTEBOOKS = 500  # many copies of the course. More means that it was given the wrong folder
 
@@ -114,13 +115,25 @@ def progress(folder: str | Path | None = None) -> CourseProgress:
         raise LabError(f"There is no folder at {folder}. Give the one that holds your lessons.")
     notebooks, damaged = _read_all(root)
     lessons, missing = [], []
-    for path, exercise_sets in json.loads(EXERCISE_SETS.read_text(encoding="utf-8")).items():
-        if lesson := _lesson_progress(path, exercise_sets, notebooks):
+    for path, installed in _installed_lessons().items():
+        if lesson := _lesson_progress(path, installed, notebooks):
             lessons.append(lesson)
         else:
             missing.append(path)
     upcoming = next((lesson.path for lesson in lessons if lesson.state != "done"), None)
     return CourseProgress(tuple(lessons), upcoming, tuple(missing), tuple(damaged), root)
+
+
+def _installed_lessons() -> Notebooks:
+    """In order, by their paths in the course. One that can't be read has no cells."""
+    lessons = {}
+    for file in notebooks_in(course_folder()):
+        if LESSON_NAME.fullmatch(file.name):
+            path = file.relative_to(course_folder()).as_posix()
+            lessons[path] = SavedNotebook(cells=[])
+            with contextlib.suppress(LabError):
+                lessons[path] = saved_notebook.read(file)
+    return lessons
 
 
 def _read_all(root: Path) -> tuple[Notebooks, list[Damaged]]:
@@ -140,13 +153,12 @@ def _read_all(root: Path) -> tuple[Notebooks, list[Damaged]]:
     return notebooks, damaged
 
 
-def _lesson_progress(lesson: str, exercise_sets: list[list[str]], notebooks: Notebooks) -> LessonProgress | None:
-    """None if no notebook has the lesson's name or one of its exercises."""
-    its_exercises = {name for names in exercise_sets for name in names}
+def _lesson_progress(lesson: str, installed: SavedNotebook, notebooks: Notebooks) -> LessonProgress | None:
+    """None if no notebook has the lesson's name, or is a version of it under another."""
     copies = {
         path: notebook
         for path, notebook in notebooks.items()
-        if _is_named_after(lesson, path) or its_exercises.intersection(notebook.exercises())
+        if _is_named_after(lesson, path) or _is_version_of(installed, notebook)
     }
     if not copies:
         return None
@@ -155,33 +167,40 @@ def _lesson_progress(lesson: str, exercise_sets: list[list[str]], notebooks: Not
         """Between equals, the lesson's own name wins, and then the original over a copy of it."""
         return get_args(State).index(copy.state), copy.passed, _is_named_after(lesson, copy.path), -len(copy.path)
 
-    furthest = max((_judge(path, notebook, exercise_sets) for path, notebook in copies.items()), key=how_far)
-    return replace(furthest, newer=_unused_newer_version(lesson, furthest.path, copies))
+    furthest = max((_progress_of(path, notebook, installed) for path, notebook in copies.items()), key=how_far)
+    return replace(furthest, newer=_unused_newer_version(installed, furthest.path, copies))
 
 
 def _is_named_after(lesson: str, path: str) -> bool:
     return Path(path).name.startswith(Path(lesson).stem)
 
 
-def _judge(path: str, notebook: SavedNotebook, exercise_sets: list[list[str]]) -> LessonProgress:
-    """By the version that the notebook is most like, so that an exercise still counts when its cell is deleted."""
+def _is_version_of(installed: SavedNotebook, notebook: SavedNotebook) -> bool:
+    """An older version may have other exercises, under the same title."""
+    exercises = set(notebook.exercises())
+    return bool(exercises) and (notebook.title == installed.title or not exercises.isdisjoint(installed.exercises()))
+
+
+def _progress_of(path: str, notebook: SavedNotebook, installed: SavedNotebook) -> LessonProgress:
+    """An exercise counts even if its cell was deleted. An older version is judged by the exercises that it holds."""
     outcomes = {attempt.name: attempt.outcome for attempt in notebook.attempts()}
-    exercises = max(exercise_sets, key=lambda names: len(outcomes.keys() & names) / len(outcomes.keys() | names))
+    is_older = not set(notebook.exercises()).issubset(exercise_file.names())
+    exercises = set(notebook.exercises() if is_older else installed.exercises())
     passed = sum(outcomes.get(name) == "passed" for name in exercises)
     state: State = "new"
-    if passed == len(exercises):
+    if exercises and passed == len(exercises):
         state = "done"
     elif notebook.was_run:
         state = "started"
     return LessonProgress(path, state, notebook.title or Path(path).stem, passed, len(exercises))
 
 
-def _unused_newer_version(lesson: str, in_use: str, copies: Notebooks) -> str | None:
+def _unused_newer_version(installed: SavedNotebook, in_use: str, copies: Notebooks) -> str | None:
     offers = [path for path, copy in copies.items() if versions.is_newer_name(Path(path)) and not copy.was_run]
     if not offers:
         return None
-    installed = versions.notebook_fingerprint(saved_notebook.read(course_folder() / lesson))
-    current = [path for path, notebook in copies.items() if versions.notebook_fingerprint(notebook) == installed]
+    fingerprint = versions.notebook_fingerprint(installed)
+    current = [path for path, notebook in copies.items() if versions.notebook_fingerprint(notebook) == fingerprint]
     if in_use in current:
         return None
     return next((path for path in offers if path in current), None)

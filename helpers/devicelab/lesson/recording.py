@@ -8,6 +8,7 @@ from devicelab.base.errors import LabError
 from devicelab.base.records import Figure
 from devicelab.display.output_area import OutputArea
 from devicelab.display.view import Note, Picture, View
+from devicelab.lesson.exercise_file import SEE_NEWER_LESSON
 from devicelab.lesson.needs import Needs, unmet
 
 INDEX = "pictures/recordings.json"  # in a theme's folder: {name: {"alt": ..., "machine": ...}}
@@ -39,7 +40,7 @@ def load_recording(name: str) -> tuple[Picture, str]:
         if entry:
             png = index.with_name(f"{name}.png").read_bytes()
             return Picture(png, f"A recording. {entry['alt']}"), entry["machine"]
-    raise LabError(f"The course has no recording called {name!r}. Give the name that the lesson gave, in quotes.")
+    raise LabError(f"The course has no recording called {name!r}. {SEE_NEWER_LESSON}")
 
 
 def recorded_claim(text: str, figure_names: Collection[str]) -> tuple[dict[str, Figure], str] | None:

@@ -27,8 +27,6 @@ from devicelab.lesson.recording import INDEX as RECORDINGS_INDEX
 
 Fingerprints = dict[str, list[str]]  # of each version of a file, by its path in the course
 
-FIRST_RELEASE = Path(__file__).with_name("copied_by_b9806ce.json")  # stands in for the record that it did not leave
-
 
 @dataclass(frozen=True)
 class Copied(Viewable):
@@ -85,13 +83,12 @@ class Copier:
     def __init__(self, folder: Path) -> None:
         self.copied = Copied()
         self._folder = folder
-        self._first_release = _read_record(FIRST_RELEASE)
         self._record = _read_record(folder / COPY_RECORD)
 
     def update(self, path: str) -> None:
         source, target = course_folder() / path, self._folder / path
         current = version_of(source.resolve()).fingerprint or ""
-        given = [*self._first_release.get(path, []), *self._record.get(path, [])]
+        given = self._record.get(path, [])
         theirs = version_of(target)
         if not os.path.lexists(target):
             write_whole(target, source.read_bytes())
