@@ -15,9 +15,9 @@ from .experiment.fresh import fresh as fresh
 from .experiment.growth import growth as growth
 from .experiment.inside.stage import repeat as repeat
 from .experiment.inside.stage import stage as stage
-from .lesson.case import case as case
 from .lesson.claim import claim as claim
 from .lesson.download import download as download
+from .lesson.exercise import case as case
 from .lesson.exercise import exercise as exercise
 from .lesson.needs import cuda_for as cuda_for
 from .lesson.needs import has as has

@@ -16,7 +16,7 @@ from conftest import write_tree
 import devicelab as lab
 from devicelab.base import course
 from devicelab.base.saved_notebook import exercise_in
-from devicelab.lesson.exercise import judge
+from devicelab.lesson.exercise import grade
 from devicelab.lesson.exercise_file import load, names
 
 every_exercise = pytest.mark.parametrize("name", names())
@@ -41,7 +41,7 @@ every_check = pytest.mark.parametrize("name", [slow_if_it_starts_a_process(name)
 def test_a_plausible_mistake_is_rejected_for_what_it_does(name, tmp_path):
     task = load(name)
     for number, cell in enumerate(task.wrong):
-        # Not through `judge`, which would turn an error into a rejection too.
+        # Not through `grade`, which would turn an error into a rejection too.
         feedback = task.check(run_cell(name, cell, tmp_path / str(number)))
         print(feedback.text)
         assert not feedback.passed, cell
@@ -51,7 +51,7 @@ def test_a_plausible_mistake_is_rejected_for_what_it_does(name, tmp_path):
 def test_a_different_right_answer_is_accepted(name, tmp_path):
     task = load(name)
     for number, cell in enumerate(task.right):
-        feedback = judge(task, run_cell(name, cell, tmp_path / str(number)))
+        feedback = grade(task, run_cell(name, cell, tmp_path / str(number)))
         assert feedback.passed, f"{feedback.text}\n{cell}"
 
 
@@ -68,7 +68,7 @@ def test_an_exercise_states_its_task_and_has_hints_and_enough_answers_to_try(nam
 @every_exercise
 def test_the_starter_is_untried(name, tmp_path):
     task = load(name)
-    assert judge(task, run_cell(name, task.starter, tmp_path)) is None
+    assert grade(task, run_cell(name, task.starter, tmp_path)) is None
 
 
 @every_exercise
@@ -145,7 +145,7 @@ def test_an_unknown_name_gets_one_line_that_points_to_the_newer_lesson(name):
 
 def test_a_starter_is_untried_whatever_its_comments_and_indentation(tmp_path):
     cell = "if True:\n  def usable_cores(cpu_max, allowed):\n    # later\n    return ..."
-    assert judge(load("usable_cores"), run_cell("usable_cores", cell, tmp_path)) is None
+    assert grade(load("usable_cores"), run_cell("usable_cores", cell, tmp_path)) is None
 
 
 def test_an_exercise_is_found_from_any_folder(tmp_path, monkeypatch, capsys):
@@ -187,12 +187,12 @@ WRONG_ANSWERS = {
 
 @pytest.mark.parametrize("kind", RIGHT_ANSWERS)
 def test_any_callable_can_pass(kind):
-    assert judge(load("usable_cores"), RIGHT_ANSWERS[kind]).text == "It is right in all 6 cases."
+    assert grade(load("usable_cores"), RIGHT_ANSWERS[kind]).text == "It is right in all 6 cases."
 
 
 @pytest.mark.parametrize("kind", WRONG_ANSWERS)
 def test_any_callable_can_fail_for_what_it_does(kind):
-    feedback = judge(load("usable_cores"), WRONG_ANSWERS[kind])
+    feedback = grade(load("usable_cores"), WRONG_ANSWERS[kind])
     assert feedback.text == r"Given '200000 100000\n', 64, it returned False. It should return 2."
 
 
@@ -204,19 +204,19 @@ def stack(shards):
 
 @pytest.mark.slow
 def test_a_lambda_passes_a_check_that_runs_in_a_fresh_process():
-    feedback = judge(load("score_shards"), lambda model, shards, cores: model(stack(shards)).softmax(dim=1))
+    feedback = grade(load("score_shards"), lambda model, shards, cores: model(stack(shards)).softmax(dim=1))
     assert feedback.passed, feedback.text
 
 
 def test_an_answer_that_cannot_reach_a_fresh_process_is_told_so():
-    feedback = judge(load("score_shards"), without_source("score_shards"))
+    feedback = grade(load("score_shards"), without_source("score_shards"))
     assert not feedback.passed
     assert "Define it in a notebook cell or in a file" in feedback.text
 
 
 def test_an_answer_that_raises_gets_a_sentence_with_its_own_line(tmp_path):
     cell = "def usable_cores(cpu_max, allowed):\n    return 1 / 0"
-    feedback = judge(load("usable_cores"), run_cell("usable_cores", cell, tmp_path / "devicelab"))
+    feedback = grade(load("usable_cores"), run_cell("usable_cores", cell, tmp_path / "devicelab"))
     assert not feedback.passed
     assert feedback.text.splitlines()[1:] == ["ZeroDivisionError: division by zero", "at: return 1 / 0"]
 

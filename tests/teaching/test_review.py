@@ -102,7 +102,7 @@ def test_a_link_to_somebody_elses_work_is_not_followed(room):
 @given(st.integers(0, len(notebook()) - 1), st.sampled_from([b"", b"\xff", b"null", b"[", b"0", b'"']))
 def test_damage_is_listed_and_never_a_crash(at, byte):
     data = notebook().encode()
-    assert list(hand_ins._parse(hand_ins.File("a", data[:at] + byte + data[at + 1 :])))
+    assert list(hand_ins._parse(data[:at] + byte + data[at + 1 :], "a", "a"))
 
 
 def casebook(**cases):

@@ -1,19 +1,25 @@
-"""Check a learner's answer, and say what was seen. A wrong answer gets hints, never a traceback."""
+"""Check a learner's answer, and say what was seen. A wrong answer gets hints, never a traceback.
+
+A case is an exercise whose hints come one at a time, and are counted.
+"""
 
 import ast
+import difflib
 import inspect
 import traceback
 from pathlib import Path
+
+import msgspec
 
 from devicelab.base.course import EXERCISES_FOLDER, PACKAGE_FOLDER, course_folder
 from devicelab.base.errors import LabError
 from devicelab.base.records import Attempt, to_bundle
 from devicelab.display.output_area import OutputArea, progress_in, working
-from devicelab.display.view import Bars, Block, Code, Details, Tone, View
+from devicelab.display.view import Bars, Block, Code, Details, Note, Tone, View
 from devicelab.experiment.source import source_of
-from devicelab.lesson.cell_order import cell_to_run_first
 from devicelab.lesson.exercise_file import Exercise, load
 from devicelab.lesson.feedback import Feedback
+from devicelab.lesson.own_notebook import cell_to_run_first
 
 MARKS: dict[str, tuple[str, Tone]] = {
     "passed": ("✓ Passed", "good"),
@@ -37,17 +43,59 @@ def exercise(name: str, answer: object) -> None:
     Show a solution
     """
     task, area = load(name), OutputArea()
-    attempt, blocks = check_answer(task, answer, area)
+    attempt, blocks = _attempt(task, answer, area)
     if attempt.outcome != "passed":
         blocks += [Details(f"Hint {number}", [hint]) for number, hint in enumerate(task.hints, 1)]
     blocks.append(Details("Show a solution", [Code(task.solution)]))
-    show_attempt(attempt, blocks, area)
+    _show(attempt, blocks, area)
 
 
-def check_answer(task: Exercise, answer: object, area: OutputArea) -> tuple[Attempt, list[Block]]:
+def case(name: str, answer: object, *, hints: int = 0) -> None:
+    """Check an answer to one of the casebook's cases, and record how many hints it took.
+
+    Args:
+        name: The case's. It is looked up in the installed course, so the notebook may lie anywhere.
+        answer: The mended job, with its cause in its docstring. An untouched one counts as untried.
+        hints: How many to show. One more than the case has shows a solution.
+
+    >>> lab.case("house_prices", ..., hints=1)
+    Not tried yet: `house_prices`
+    Find the fault, then mend the job's cell and run it. Then run this one again.
+    Hint 1: ...
+    Stuck? Change this cell to hints=2 for the next hint.
+    """
+    if type(hints) is not int or hints < 0:
+        raise LabError(f"hints is how many to show, a whole number from 0 up, not {hints!r}")
+    task, area = load(name), OutputArea()
+    hints = min(hints, len(task.hints) + 1)
+    attempt, blocks = _attempt(task, answer, area)
+    if attempt.outcome == "untried":
+        blocks = ["Find the fault, then mend the job's cell and run it. Then run this one again."]
+    if attempt.outcome == "passed":
+        blocks.append(Details("Show our solution", [_solution_diff(task)]))
+    else:
+        blocks += _case_hints(task, hints)
+    _show(msgspec.structs.replace(attempt, hints=hints), blocks, area)
+
+
+def _case_hints(task: Exercise, hints: int) -> list[Block]:
+    blocks: list[Block] = [f"Hint {number}: {hint}" for number, hint in enumerate(task.hints[:hints], 1)]
+    if hints > len(task.hints):
+        return [*blocks, "A solution:", _solution_diff(task)]
+    what = "a solution" if hints == len(task.hints) else "the next hint" if hints else "a hint"
+    return [*blocks, Note(f"Stuck? Change this cell to hints={hints + 1} for {what}.")]
+
+
+def _solution_diff(task: Exercise) -> Code:
+    """The lines that the solution takes out of the starter, and those that it puts in."""
+    compared = difflib.ndiff(task.starter.splitlines(), task.solution.splitlines())
+    return Code("\n".join(line for line in compared if line.startswith(("-", "+"))))
+
+
+def _attempt(task: Exercise, answer: object, area: OutputArea) -> tuple[Attempt, list[Block]]:
     """The record, and what to show of what the check saw. Progress goes to `area`."""
     with progress_in(area), working("Checking your answer"):
-        feedback = judge(task, answer)
+        feedback = grade(task, answer)
     if feedback is None:
         return Attempt(task.name, "untried"), ["Edit the cell above and run it, then run this one again."]
     sentence, _, code = feedback.text.partition("\n")
@@ -59,12 +107,12 @@ def check_answer(task: Exercise, answer: object, area: OutputArea) -> tuple[Atte
     return Attempt(task.name, "passed" if feedback.passed else "failed", feedback.text), blocks
 
 
-def show_attempt(attempt: Attempt, blocks: list[Block], area: OutputArea) -> None:
+def _show(attempt: Attempt, blocks: list[Block], area: OutputArea) -> None:
     mark, tone = MARKS[attempt.outcome]
     area.show(View(f"{mark}: `{attempt.name}`", blocks, tone), to_bundle(attempt))
 
 
-def judge(task: Exercise, answer: object) -> Feedback | None:
+def grade(task: Exercise, answer: object) -> Feedback | None:
     """None while the answer is still the starter."""
     try:
         return None if _is_starter(task, answer) else task.check(answer)

@@ -1,6 +1,7 @@
 """Controls for a learner to turn. What they produce is ordinary output, so a saved notebook keeps the picture."""
 
 import inspect
+import signal
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,13 +14,13 @@ from devicelab.display.page_script import page_script
 from devicelab.display.shell import notebook_shell
 from devicelab.display.text import format_value
 from devicelab.display.view import Code, View
-from devicelab.lesson.cell_order import cell_to_run_first
-from devicelab.lesson.job import Job
+from devicelab.lesson.own_notebook import cell_to_run_first
 
 Choices = Sequence[object] | str | bool
 
 BRING_BACK = "To bring the controls back, run the cells above this one, and then this one."
 MAX_SETTING_CHARACTERS = 100  # a text box may hold a whole log
+SETTLE_SECONDS = 0.05  # time to take in the other clicks that piled up while the kernel was busy
 
 
 def play(function: Callable[..., object], /, *, button: bool = False, **controls: Choices) -> None:
@@ -42,6 +43,44 @@ def play(function: Callable[..., object], /, *, button: bool = False, **controls
         Playground(function, widgets, button).start()
     else:
         print(function(**{name: widget.value for name, widget in widgets.items()}))
+
+
+class Job:
+    """Runs `work` as if it were a cell: in its turn, on the kernel's main thread, where Stop reaches it.
+
+    Some versions of Jupyter deliver a click on another thread. Work done there would not hear an interrupt, and would
+    disturb whatever a cell is measuring. Requests that come before it starts count as one.
+    """
+
+    def __init__(self, work: Callable[[], None], on_interrupt: Callable[[], None]) -> None:
+        self._work, self._on_interrupt = work, on_interrupt
+        self._is_waiting = self._is_running = False
+
+    def request(self) -> None:
+        """From any thread."""
+        if not self._is_waiting:
+            self._is_waiting = True
+            loop = notebook_shell().kernel.io_loop
+            loop.add_callback(loop.call_later, SETTLE_SECONDS, self._run)
+
+    def _run(self) -> None:
+        self._is_waiting = False
+        between_cells = signal.signal(signal.SIGINT, self._raise_once)  # where the kernel ignores Stop
+        try:
+            self._is_running = True
+            self._work()
+            self._is_running = False
+        except KeyboardInterrupt:
+            self._on_interrupt()
+        finally:
+            self._is_running = False
+            signal.signal(signal.SIGINT, between_cells)
+
+    def _raise_once(self, *_: object) -> None:
+        """A second KeyboardInterrupt could land outside the `try` above, and would end the kernel."""
+        if self._is_running:
+            self._is_running = False
+            raise KeyboardInterrupt
 
 
 class Playground:

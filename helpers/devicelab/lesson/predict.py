@@ -14,7 +14,7 @@ from devicelab.display.shell import notebook_shell
 from devicelab.display.view import Block, Details, Note, View
 from devicelab.lesson.claim import Verdict
 from devicelab.lesson.download import download, on_binder
-from devicelab.lesson.guesses import known_guesses
+from devicelab.lesson.own_notebook import known_guesses
 
 ANSWER_TITLES = {
     "held": "The answer",
@@ -42,7 +42,7 @@ class Answer:
             return [self.tempting[option]]
         return [f"{PROOF_LEADS[self.proof.outcome]}: {self.proof.text}."]
 
-    def judge(self, option: str) -> list[Block]:
+    def feedback_on(self, option: str) -> list[Block]:
         verdict = "is the answer" if option == self.option else "is not the answer"
         return [View(f"“{option}” {verdict}", self.why(option))]
 
@@ -116,11 +116,11 @@ class Prediction:
         status = f"Your guess: {self.choice}" if self.choice else f"Choose one: {' · '.join(self._guess.options)}"
         blocks: list[Block] = [Note(status)]
         if clicked and self.choice and self._answer:
-            blocks += self._answer.judge(self.choice)
+            blocks += self._answer.feedback_on(self.choice)
         if clicked and clicked != self.choice:
             blocks.append(Note("The answer has been shown, so your first guess stays on record."))
             if self._answer:
-                blocks += self._answer.judge(clicked)
+                blocks += self._answer.feedback_on(clicked)
         self._question_area.show(View(f"Predict: {self._guess.question}", blocks, "ask"), to_bundle(self._guess))
 
     def _show_buttons(self) -> None:

@@ -40,14 +40,14 @@ class OverBudgetError(LabError):
 class Budget:
     """How much may still be unpacked or read. What is spent here is spent from `shared` too."""
 
-    whose: str
+    scope: str  # as in "one learner"
     max_mib: int
     shared: "Budget | None" = None
     spent_bytes: int = 0
 
     def spend(self, size_bytes: int) -> None:
         if self.spent_bytes + size_bytes > self.max_mib * MIB:
-            raise OverBudgetError(f"past the limit of {self.max_mib:,} MiB for {self.whose}")
+            raise OverBudgetError(f"past the limit of {self.max_mib:,} MiB for {self.scope}")
         if self.shared:
             self.shared.spend(size_bytes)
         self.spent_bytes += size_bytes
@@ -129,7 +129,7 @@ class Entry:
         assert self.file
         if self.file.is_symlink() and "/" in self.path:  # a learner's own link, and not the instructor's
             raise LabError("It is a link or a device, not a file")
-        names = {file: _tidy(file.name) for file in sorted(self.file.iterdir())}
+        names = {file: _normalize(file.name) for file in sorted(self.file.iterdir())}
         return [Entry(name, self._path_of(name), file.is_dir(), file) for file, name in names.items()]
 
     def _in_zip(self, budget: Budget, stack: contextlib.ExitStack) -> "list[Entry]":
@@ -167,9 +167,9 @@ def _parts_of(info: zipfile.ZipInfo) -> list[str]:
     if not info.flag_bits & UTF8_FLAG:
         with contextlib.suppress(UnicodeError):
             name = name.encode("cp437").decode()
-    return [_tidy(part) for part in name.replace("\\", "/").split("/") if part not in ("", ".", "..")]
+    return [_normalize(part) for part in name.replace("\\", "/").split("/") if part not in ("", ".", "..")]
 
 
-def _tidy(name: str) -> str:
+def _normalize(name: str) -> str:
     """A Mac spells an accent apart from its letter."""
     return unicodedata.normalize("NFC", printable(name))

@@ -9,7 +9,7 @@ from devicelab.base.errors import LabError
 from devicelab.base.files import check_size, read_stream
 from devicelab.base.records import Attempt, Claim, Guess
 from devicelab.teaching.entries import READ_ERRORS, Budget, Entry, OverBudgetError, is_clutter
-from devicelab.teaching.whose import own_name
+from devicelab.teaching.owners import own_name
 
 # For one learner: room for many copies of the course, and a bound on what a stray archive can cost.
 MAX_NOTEBOOKS = 500
@@ -52,21 +52,16 @@ class Skipped:
     reason: str
 
 
-@dataclass(frozen=True)
-class File:
-    path: str  # within the class's folder
-    content: bytes
-    own_path: str = ""  # within the learner's
-
-
 def read_hand_in(entries: Sequence[Entry], whole_class: Budget) -> list[Saved | Skipped]:
     """`entries` are one learner's folders, zips and files."""
     budget = Budget("one learner", MAX_TOTAL_MIB, whole_class)
     found: list[Saved | Skipped] = []
     with contextlib.ExitStack() as stack:
         try:
-            for file in _Reader(budget, stack).files_in(entries):
-                found += _parse(file) if isinstance(file, File) else [file]
+            reader = _Reader(budget, stack)
+            for entry in entries:
+                for each in reader.notebooks_in(entry, "" if entry.holds_files else own_name(entry)):
+                    found.append(each)  # one by one, so that what was read is kept if the budget runs out
         except OverBudgetError as error:
             return [*found, Skipped(entries[0].path or entries[0].name, f"The rest is {error}")]
     return found or [Skipped(entries[0].path or entries[0].name, "It holds no notebook")]
@@ -77,11 +72,8 @@ class _Reader:
         self._budget, self._stack = budget, stack
         self._notebooks = self._zips = 0
 
-    def files_in(self, hand_in: Sequence[Entry]) -> Iterator[File | Skipped]:
-        for entry in hand_in:
-            yield from self._files(entry, "" if entry.holds_files else own_name(entry))
-
-    def _files(self, entry: Entry, own_path: str) -> Iterator[File | Skipped]:
+    def notebooks_in(self, entry: Entry, own_path: str) -> Iterator[Saved | Skipped]:
+        """`own_path` is the entry's path within the learner's folder or zip."""
         if entry.is_notebook:
             self._notebooks += 1
         elif entry.is_zip:
@@ -91,7 +83,7 @@ class _Reader:
         children = []
         try:
             if entry.is_notebook:
-                yield File(entry.path, self._read(entry), own_path)
+                yield from _parse(self._read(entry), entry.path, own_path)
             elif entry.holds_files:
                 children = entry.children(self._budget, self._stack)
         except OverBudgetError:
@@ -102,7 +94,7 @@ class _Reader:
             yield Skipped(entry.path, f"It can't be read: {getattr(error, 'strerror', None) or error}")
         for child in sorted(children, key=lambda child: child.is_zip):  # a zip of data may use the budget up
             if not is_clutter(child.name):
-                yield from self._files(child, f"{own_path}/{child.name}".removeprefix("/"))
+                yield from self.notebooks_in(child, f"{own_path}/{child.name}".removeprefix("/"))
 
     def _read(self, entry: Entry) -> bytes:
         with entry.open() as stream:
@@ -111,18 +103,18 @@ class _Reader:
             return read_stream(stream, "It", saved_notebook.MAX_NOTEBOOK_MIB)
 
 
-def _parse(file: File) -> Iterator[Saved | Skipped]:
+def _parse(content: bytes, path: str, own_path: str) -> Iterator[Saved | Skipped]:
     try:
-        notebook = saved_notebook.parse(file.content)
+        notebook = saved_notebook.parse(content)
     except LabError as error:
-        yield Skipped(file.path, str(error))
+        yield Skipped(path, str(error))
         return
     if unread := notebook.unreadable_records():
-        yield Skipped(file.path, saved_notebook.unread_note(unread))
+        yield Skipped(path, saved_notebook.unread_note(unread))
     cells = notebook.code_cells()
     errors = notebook.errors()
     yield Saved(
-        path=file.own_path,
+        path=own_path,
         claims=notebook.records_of(Claim),
         exercises=notebook.attempts(),
         predictions=notebook.records_of(Guess),

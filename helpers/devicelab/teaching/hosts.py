@@ -64,7 +64,7 @@ def colab_copy(lesson: str, where: Repository) -> Any:
     set_up = [
         "# Colab has both frameworks already, so this installs only devicelab.",
         f"%pip install --quiet git+https://github.com/{where.path}",
-        "%load_ext devicelab.lesson.mishaps",
+        "%load_ext devicelab.lesson.ipython_extension",
         "!devicelab start --copy-only /content/lessons",
         f"%cd /content/lessons/{folder}",
     ]

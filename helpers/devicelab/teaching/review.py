@@ -15,8 +15,8 @@ from devicelab.display.text import printable, strip_controls
 from devicelab.teaching import output_folder
 from devicelab.teaching.entries import READ_ERRORS, Budget, Entry
 from devicelab.teaching.hand_ins import Saved, Skipped, read_hand_in
+from devicelab.teaching.owners import OwnerFinder, Owners, first_few
 from devicelab.teaching.review_report import Learner, Review
-from devicelab.teaching.whose import Owners, Sorter, first_few
 
 DOWNLOAD_NAME = "my-devicelab-work"  # as in lesson/download.js
 MARK_OF_A_COPY = re.compile(r"(-Copy\d+|-\d+| ?\(\d+\)| copy|\.new)*(\.ipynb.*|\.zip)?$", re.IGNORECASE)
@@ -66,7 +66,7 @@ def _owners_in(path: Path, out: Path | None, budget: Budget, stack: contextlib.E
     except READ_ERRORS as error:
         raise LabError(f"Can't read {path}: {getattr(error, 'strerror', None) or error}") from None
     entries = [entry for entry in entries if not (entry.file and entry.file.resolve() == out)]
-    found = Sorter(budget, stack).sort(root, entries)
+    found = OwnerFinder(budget, stack).find(root, entries)
     if not found.hand_ins:
         seen = f"It holds {first_few([stray.path for stray in found.strays])}." if found.strays else "It is empty."
         raise LabError(

@@ -98,7 +98,7 @@ def _who_needs_help(review: Review) -> list[Block]:
                 without_their_code = attempt.saw.partition("\nat: ")[0]
                 troubles[name].append((exercise, without_their_code[:MAX_SAW_CHARACTERS]))
     for learner in review.learners:
-        troubles[learner.name] += _unmended_errors(learner)
+        troubles[learner.name] += _unfixed_errors(learner)
         if not learner.notebooks:
             troubles[learner.name].append(("the hand-in", "No notebook could be read"))
         elif not any(saved.cells_run for saved in learner.notebooks):
@@ -112,7 +112,7 @@ def _who_needs_help(review: Review) -> list[Block]:
     return [f"Nobody has a failed exercise or an error{where}."]
 
 
-def _unmended_errors(learner: Learner) -> Iterator[tuple[str, str]]:
+def _unfixed_errors(learner: Learner) -> Iterator[tuple[str, str]]:
     """An error is past if another copy of that lesson, such as a resubmission, got as far without one."""
     for saved in learner.notebooks:
         sound_copies = [other for other in learner.notebooks if other.lesson == saved.lesson and not other.error]

@@ -37,14 +37,14 @@ def threads(runs: Mapping[str, Run | Stage], title: str) -> Picture:
                 label = canvas.escape(thread.name)
                 axes.text(left + width / 2, row, label, ha="center", va="center", color="white", size=9)
             left += width
-        axes.annotate(_census(stage), (stage.cores_used, row), (6, 0), textcoords="offset points", va="center")
-        described.append(f"{name}: {stage.cores_used:.1f} cores, {_census(stage)}")
+        axes.annotate(_thread_counts(stage), (stage.cores_used, row), (6, 0), textcoords="offset points", va="center")
+        described.append(f"{name}: {stage.cores_used:.1f} cores, {_thread_counts(stage)}")
     canvas.name_rows(axes, list(stages))
     axes.set(xlabel="cores used (each block is one thread)", xlim=(0, max(longest, 1) * 1.55))
     return canvas.picture(figure, f"{title}. {'; '.join(described)}.")
 
 
-def _census(stage: Stage) -> str:
+def _thread_counts(stage: Stage) -> str:
     if not stage.thread_shares:
         return f"{stage.threads} threads (their shares can't be read here)"
     asleep = len(stage.thread_shares) - int(stage.working_threads)

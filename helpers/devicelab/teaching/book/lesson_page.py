@@ -47,7 +47,7 @@ def for_the_book(name: str, run: Executed, links: Links, measured_on: str) -> An
             cell.source = links.in_markdown(cell.source, f"notebooks/{name}")
         elif cell.cell_type == "code":
             _fold(cell)
-            cell.outputs = [kept for output in cell.outputs if (kept := _still(output, name, links))]
+            cell.outputs = [kept for output in cell.outputs if (kept := _static_output(output, name, links))]
     cells = [cell for cell in cells if _is_worth_reading(cell)]
     title, rest = f"# {as_text(name)}", []
     if cells and cells[0].cell_type == "markdown" and cells[0].source.startswith("# "):
@@ -126,7 +126,7 @@ def _fold(cell: Any) -> None:
         cell.metadata.update(tags=["hide-input"], mystnb={"code_prompt_show": label, "code_prompt_hide": label})
 
 
-def _still(output: Any, name: str, links: Links) -> Any:
+def _static_output(output: Any, name: str, links: Links) -> Any:
     """The output without what needs a kernel, or None. A widget's picture is an output of its own."""
     if "data" not in output:
         return output

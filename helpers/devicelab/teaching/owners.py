@@ -65,13 +65,13 @@ def _submission(entry: Entry) -> re.Match[str] | None:
     return MOODLE.fullmatch(entry.name) or (None if entry.is_folder else CANVAS.fullmatch(entry.name))
 
 
-class Sorter:
+class OwnerFinder:
     """A `holder` is a folder or a zip. Those of one name, such as a zip and the folder from it, go together."""
 
     def __init__(self, budget: Budget, stack: contextlib.ExitStack) -> None:
         self._budget, self._stack = budget, stack
 
-    def sort(self, root: Entry, entries: Sequence[Entry]) -> Owners:
+    def find(self, root: Entry, entries: Sequence[Entry]) -> Owners:
         """`entries` are those of the `root`."""
         if _is_a_copy_of_the_course(entries):
             doubt = f"{root.name} is one copy of the course, and not a class, so it was read as one learner's."
@@ -111,7 +111,7 @@ class Sorter:
         if side_by_side > MAX_NESTED_LOOKS and all(holder.is_zip and holder.archive for holder in holders):
             return False
         with contextlib.ExitStack() as look:  # a class may have more zips than may be open at once
-            return _is_a_download(Sorter(self._budget, look)._inside([holder.unopened() for holder in holders]))
+            return _is_a_download(OwnerFinder(self._budget, look)._inside([holder.unopened() for holder in holders]))
 
     def _wraps_a_class(self, holders: Sequence[Entry]) -> bool:
         """For a holder that is alone, which is otherwise a class of one."""

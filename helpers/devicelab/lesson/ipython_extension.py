@@ -1,4 +1,4 @@
-"""An IPython extension for everyday mishaps: Stop, cells out of order, and a save while the outputs are cleared.
+"""One line in place of a traceback for Stop and for cells out of order, and guesses kept while outputs are cleared.
 
 Every kernel in the environment loads it, through helpers/ipython_startup. It leaves alone a notebook that doesn't
 use devicelab, and imports the rest of the package only when it is needed.
@@ -19,7 +19,7 @@ USES_DEVICELAB = re.compile(r"\bimport devicelab\b|\blab\.")
 def load_ipython_extension(shell: Any) -> None:
     def remember_guesses(cell: Any) -> None:
         if USES_DEVICELAB.search(cell.raw_cell):
-            from devicelab.lesson.guesses import known_guesses
+            from devicelab.lesson.own_notebook import known_guesses
 
             shell.events.unregister("pre_run_cell", remember_guesses)
             known_guesses()
@@ -30,7 +30,7 @@ def load_ipython_extension(shell: Any) -> None:
 
 
 def _show(shell: Any, kind: type, error: BaseException, frames: TracebackType, tb_offset: int | None = None) -> None:
-    from devicelab.lesson.cell_order import cell_to_run_first
+    from devicelab.lesson.own_notebook import cell_to_run_first
 
     line = _interrupted(shell, frames) if kind is KeyboardInterrupt else cell_to_run_first(error)
     if line:
@@ -42,7 +42,7 @@ def _show(shell: Any, kind: type, error: BaseException, frames: TracebackType, t
 
 def _interrupted(shell: Any, frames: TracebackType) -> str | None:
     import devicelab
-    from devicelab.lesson.cell_order import cells_of_this_lesson
+    from devicelab.lesson.own_notebook import cells_of_this_lesson
 
     has_imported_it = any(value is devicelab for value in shell.user_ns.values())
     if not has_imported_it and not cells_of_this_lesson():
