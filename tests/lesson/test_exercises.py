@@ -136,6 +136,25 @@ def test_a_cell_has_the_exercises_name_and_its_comments_but_no_annotations(tmp_p
     assert task.wrong == ("add_up = []", 'add_up = """\nimport os\nos.getcwd()\n"""')
 
 
+EDITED = """
+from devicelab.lesson.exercise_file import Edits
+
+starter = [1, 1]
+solution = Edits({"1]": "2]"})
+wrong = Edits({"[1": "[3"}, base="solution")
+HINTS = check = None
+"""
+
+
+def test_edits_change_the_starter_or_the_answer_that_they_name(tmp_path, monkeypatch):
+    write_tree(tmp_path, {"exercises/pair.py": EDITED, "exercises/unclear.py": EDITED.replace('"1]"', '"1"')})
+    monkeypatch.setattr(course, "course_folder", lambda: tmp_path)
+    task = load("pair")
+    assert (task.solution, task.wrong) == ("pair = [1, 2]", ("pair = [3, 2]",))
+    with pytest.raises(lab.LabError, match="'1' occurs 2 times"):
+        load("unclear")
+
+
 @pytest.mark.parametrize("name", ["nonesuch", "*", "_timer", "../examples/train_sensors", None, ["pick_two"]])
 def test_an_unknown_name_gets_one_line_that_points_to_the_newer_lesson(name):
     with pytest.raises(lab.LabError, match=r"has no exercise called .* the newer one") as raised:

@@ -18,9 +18,10 @@ SEE_NEWER_LESSON = "If this lesson is an old copy, open the newer one that `devi
 
 @dataclass(frozen=True)
 class Edits:
-    """An answer that is written as changes to a long starter: {text that occurs once in its cell: new text}."""
+    """An answer that is written as changes to another."""
 
-    changes: dict[str, str]
+    changes: dict[str, str]  # {text that occurs once in the other's cell: new text}, made in order
+    base: str = "starter"  # the other's name in the file
 
     def apply(self, cell: str) -> str:
         for old, new in self.changes.items():
@@ -78,7 +79,7 @@ def _cell(path: Path, defined: dict[str, object], role: str) -> str:
     """What the file defines as `role`, as a learner would write it: under the exercise's name, with no annotations."""
     value = defined[role]
     if isinstance(value, Edits):
-        return value.apply(_cell(path, defined, "starter"))
+        return value.apply(_cell(path, defined, value.base))
     if isinstance(value, str) and "\n" in value:  # a whole script, which is kept in a file of its own
         return f'{path.stem} = """\n{value}"""'
     source = inspect.getsource(value) if inspect.isfunction(value) else _assignment(path, role)

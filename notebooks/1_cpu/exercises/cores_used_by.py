@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 import devicelab as lab
+from devicelab.lesson.exercise_file import Edits
 from devicelab.lesson.feedback import Feedback
 
 HINTS = (
@@ -30,14 +31,6 @@ def solution(work: Callable[[], None]) -> float:
     return (time.process_time() - cpu) / (time.perf_counter() - wall)
 
 
-def wrong(work: Callable[[], None]) -> float:
-    import time
-
-    cpu, wall = time.thread_time(), time.perf_counter()
-    work()
-    return (time.thread_time() - cpu) / (time.perf_counter() - wall)
-
-
 def wrong_since_the_start(work: Callable[[], None]) -> float:
     import time
 
@@ -54,14 +47,6 @@ def wrong_cpu_seconds(work: Callable[[], None]) -> float:
     return time.process_time() - cpu
 
 
-def wrong_percent(work: Callable[[], None]) -> float:
-    import time
-
-    cpu, wall = time.process_time(), time.perf_counter()
-    work()
-    return 100 * (time.process_time() - cpu) / (time.perf_counter() - wall)
-
-
 def right_os_times(work: Callable[[], None]) -> float:
     import os
     import timeit
@@ -70,6 +55,16 @@ def right_os_times(work: Callable[[], None]) -> float:
     seconds = timeit.timeit(work, number=1)
     after = os.times()
     return (after.user + after.system - before.user - before.system) / seconds
+
+
+wrong = Edits(
+    {
+        "time.process_time(),": "time.thread_time(),",
+        "(time.process_time() - cpu)": "(time.thread_time() - cpu)",
+    },
+    base="solution",
+)
+wrong_percent = Edits({"return (": "return 100 * ("}, base="solution")
 
 
 def sleep() -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import devicelab as lab
+from devicelab.lesson.exercise_file import Edits
 from devicelab.lesson.feedback import Feedback
 
 if TYPE_CHECKING:
@@ -33,13 +34,6 @@ def solution(model: "Module", x: "Tensor", y: "Tensor", piece: int) -> None:
         (mse_loss(model(some_x), some_y) * len(some_x) / len(x)).backward()
 
 
-def wrong(model: "Module", x: "Tensor", y: "Tensor", piece: int) -> None:
-    from torch.nn.functional import mse_loss
-
-    for some_x, some_y in zip(x.split(piece), y.split(piece), strict=True):
-        (mse_loss(model(some_x), some_y) / len(x.split(piece))).backward()
-
-
 def right_summed_errors(model: "Module", x: "Tensor", y: "Tensor", piece: int) -> None:
     from torch.nn.functional import mse_loss
 
@@ -47,13 +41,6 @@ def right_summed_errors(model: "Module", x: "Tensor", y: "Tensor", piece: int) -
         rows = slice(start, start + piece)
         loss = mse_loss(model(x[rows]), y[rows], reduction="sum") / y.numel()
         loss.backward()
-
-
-def wrong_unweighted(model: "Module", x: "Tensor", y: "Tensor", piece: int) -> None:
-    from torch.nn.functional import mse_loss
-
-    for some_x, some_y in zip(x.split(piece), y.split(piece), strict=True):
-        mse_loss(model(some_x), some_y).backward()
 
 
 def wrong_one_backward(model: "Module", x: "Tensor", y: "Tensor", piece: int) -> None:
@@ -65,12 +52,11 @@ def wrong_one_backward(model: "Module", x: "Tensor", y: "Tensor", piece: int) ->
     sum(losses[1:], start=losses[0]).backward()
 
 
-def wrong_clears_each_time(model: "Module", x: "Tensor", y: "Tensor", piece: int) -> None:
-    from torch.nn.functional import mse_loss
-
-    for some_x, some_y in zip(x.split(piece), y.split(piece), strict=True):
-        model.zero_grad()
-        (mse_loss(model(some_x), some_y) * len(some_x) / len(x)).backward()
+wrong = Edits({"* len(some_x) / len(x)": "/ len(x.split(piece))"}, base="solution")
+wrong_unweighted = Edits({" * len(some_x) / len(x)": ""}, base="solution")
+wrong_clears_each_time = Edits(
+    {"strict=True):": "strict=True):\n        model.zero_grad()"}, base="solution"
+)
 
 
 def gradient_in_pieces(backward: Callable[..., object]) -> tuple[float, int]:

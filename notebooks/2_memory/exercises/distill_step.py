@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import devicelab as lab
+from devicelab.lesson.exercise_file import Edits
 from devicelab.lesson.feedback import Feedback
 
 if TYPE_CHECKING:
@@ -60,37 +61,6 @@ def solution(
     return loss.item()
 
 
-def right_frozen_teacher(
-    student: "Module", teacher: "Module", optimizer: "Optimizer", inputs: "Tensor"
-) -> float:
-    from torch.nn.functional import cross_entropy
-
-    student.train()
-    teacher.eval()
-    teacher.requires_grad_(False)
-    optimizer.zero_grad()
-    targets = teacher(inputs).softmax(dim=1)
-    logits = student(inputs)
-    loss = cross_entropy(logits, targets)
-    loss.backward()
-    optimizer.step()
-    return loss.item()
-
-
-def wrong(student: "Module", teacher: "Module", optimizer: "Optimizer", inputs: "Tensor") -> float:
-    from torch.nn.functional import cross_entropy
-
-    student.train()
-    teacher.eval()
-    optimizer.zero_grad()
-    targets = teacher(inputs).softmax(dim=1).detach()
-    logits = student(inputs)
-    loss = cross_entropy(logits, targets)
-    loss.backward()
-    optimizer.step()
-    return loss.item()
-
-
 def wrong_small_pieces(
     student: "Module", teacher: "Module", optimizer: "Optimizer", inputs: "Tensor"
 ) -> float:
@@ -108,39 +78,12 @@ def wrong_small_pieces(
     return total
 
 
-def wrong_part_of_the_batch(
-    student: "Module", teacher: "Module", optimizer: "Optimizer", inputs: "Tensor"
-) -> float:
-    from torch.nn.functional import cross_entropy
-
-    student.train()
-    teacher.eval()
-    optimizer.zero_grad()
-    inputs = inputs[:64]
-    targets = teacher(inputs).softmax(dim=1).detach()
-    logits = student(inputs)
-    loss = cross_entropy(logits, targets)
-    loss.backward()
-    optimizer.step()
-    return loss.item()
-
-
-def wrong_returns_a_tensor(
-    student: "Module", teacher: "Module", optimizer: "Optimizer", inputs: "Tensor"
-) -> "Tensor":
-    import torch
-    from torch.nn.functional import cross_entropy
-
-    student.train()
-    teacher.eval()
-    optimizer.zero_grad()
-    with torch.no_grad():
-        targets = teacher(inputs).softmax(dim=1)
-    logits = student(inputs)
-    loss = cross_entropy(logits, targets)
-    loss.backward()
-    optimizer.step()
-    return loss
+right_frozen_teacher = Edits(
+    {"teacher.eval()": "teacher.eval()\n    teacher.requires_grad_(False)"}
+)
+wrong = Edits({"softmax(dim=1)": "softmax(dim=1).detach()"})
+wrong_part_of_the_batch = Edits({"targets =": "inputs = inputs[:64]\n    targets ="}, base="wrong")
+wrong_returns_a_tensor = Edits({"loss.item()": "loss"}, base="solution")
 
 
 def peak_mib_of(work: Callable[[], object]) -> tuple[float, object]:

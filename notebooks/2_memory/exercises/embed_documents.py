@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import devicelab as lab
+from devicelab.lesson.exercise_file import Edits
 from devicelab.lesson.feedback import Feedback
 
 if TYPE_CHECKING:
@@ -60,70 +61,19 @@ def right_slice_first(encoder: Encoder, batches: "Tensor") -> "Tensor":
     return torch.cat(vectors)
 
 
-def right_python_lists(encoder: Encoder, batches: "Tensor") -> "Tensor":
-    import torch
-
-    vectors = []
-    with torch.no_grad():
-        for tokens in batches:
-            hidden = encoder(tokens)
-            hidden = torch.tanh(hidden)
-            summary = hidden[:, 0]
-            vectors.extend(summary.tolist())
-    return torch.tensor(vectors)
-
-
-def wrong(encoder: Encoder, batches: "Tensor") -> "Tensor":
-    import torch
-
-    vectors = []
-    with torch.no_grad():
-        for tokens in batches:
-            hidden = encoder(tokens)
-            hidden = torch.tanh(hidden)
-            summary = hidden[:, 0]
-            vectors.append(summary.cpu())
-            del hidden, summary
-    return torch.cat(vectors)
-
-
-def wrong_copies_the_whole(encoder: Encoder, batches: "Tensor") -> "Tensor":
-    import torch
-
-    vectors = []
-    with torch.no_grad():
-        for tokens in batches:
-            hidden = encoder(tokens)
-            hidden = torch.tanh(hidden)
-            summary = hidden.clone()[:, 0]
-            vectors.append(summary.detach())
-    return torch.cat(vectors)
-
-
-def wrong_other_vectors(encoder: Encoder, batches: "Tensor") -> "Tensor":
-    import torch
-
-    vectors = []
-    with torch.no_grad():
-        for tokens in batches:
-            hidden = encoder(tokens)
-            hidden = torch.tanh(hidden)
-            summary = hidden.mean(dim=1)
-            vectors.append(summary.detach())
-    return torch.cat(vectors)
-
-
-def wrong_all_at_once(encoder: Encoder, batches: "Tensor") -> "Tensor":
-    import torch
-
-    vectors = []
-    with torch.no_grad():
-        for tokens in [batches.flatten(end_dim=1)]:
-            hidden = encoder(tokens)
-            hidden = torch.tanh(hidden)
-            summary = hidden[:, 0]
-            vectors.append(summary.clone())
-    return torch.cat(vectors)
+right_python_lists = Edits(
+    {
+        "vectors.append(summary.clone())": "vectors.extend(summary.tolist())",
+        "torch.cat(vectors)": "torch.tensor(vectors)",
+    },
+    base="solution",
+)
+wrong = Edits({"summary.detach())": "summary.cpu())\n            del hidden, summary"})
+wrong_copies_the_whole = Edits({"hidden[:, 0]": "hidden.clone()[:, 0]"})
+wrong_other_vectors = Edits({"hidden[:, 0]": "hidden.mean(dim=1)"})
+wrong_all_at_once = Edits(
+    {"tokens in batches": "tokens in [batches.flatten(end_dim=1)]"}, base="solution"
+)
 
 
 def embed_all(answer: Callable[..., object]) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import devicelab as lab
+from devicelab.lesson.exercise_file import Edits
 from devicelab.lesson.feedback import Feedback
 
 HINTS = (
@@ -30,14 +31,6 @@ def solution() -> Any:
     return config
 
 
-def right_skip_every_graph() -> Any:
-    import tensorflow as tf
-
-    config = tf.compat.v1.ConfigProto()
-    config.graph_options.rewrite_options.min_graph_nodes = 2**30
-    return config
-
-
 def wrong_one_pass() -> Any:
     import tensorflow as tf
 
@@ -47,21 +40,14 @@ def wrong_one_pass() -> Any:
     return config
 
 
-def wrong_no_folding() -> Any:
-    import tensorflow as tf
-
-    config = tf.compat.v1.ConfigProto()
-    rewrites = config.graph_options.rewrite_options
-    rewrites.constant_folding = rewrites.OFF
-    return config
-
-
-def wrong() -> Any:
-    import tensorflow as tf
-
-    config = tf.compat.v1.ConfigProto()
-    config.graph_options.optimizer_options.opt_level = -1
-    return config
+right_skip_every_graph = Edits(
+    {"disable_meta_optimizer = True": "min_graph_nodes = 2**30"}, base="solution"
+)
+wrong_no_folding = Edits({"arithmetic_optimization": "constant_folding"}, base="wrong_one_pass")
+wrong = Edits(
+    {"rewrite_options.disable_meta_optimizer = True": "optimizer_options.opt_level = -1"},
+    base="solution",
+)
 
 
 def count_ops(configure: Callable[[], Any]) -> tuple[int, int]:

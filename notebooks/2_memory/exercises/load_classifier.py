@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import devicelab as lab
+from devicelab.lesson.exercise_file import Edits
 from devicelab.lesson.feedback import Feedback
 
 if TYPE_CHECKING:
@@ -63,78 +64,17 @@ def solution(path: str) -> Classifier:
     return classify
 
 
-def right_map_the_file(path: str) -> Classifier:
-    import torch
-
-    checkpoint = torch.load(path, map_location="cpu", mmap=True)
-    model = torch.nn.Sequential(
-        torch.nn.Linear(3072, 3072), torch.nn.ReLU(), torch.nn.Linear(3072, 10)
-    )
-    model.load_state_dict(checkpoint["model"], assign=True)
-    model.eval()
-
-    def classify(inputs: "torch.Tensor") -> list[str]:
-        with torch.inference_mode():
-            best = model(inputs).argmax(dim=1)
-        return [checkpoint["labels"][index] for index in best.tolist()]
-
-    return classify
-
-
-def wrong_half_mended(path: str) -> Classifier:
-    import torch
-
-    checkpoint = torch.load(path, map_location="cpu")
-    model = torch.nn.Sequential(
-        torch.nn.Linear(3072, 3072), torch.nn.ReLU(), torch.nn.Linear(3072, 10)
-    )
-    model.load_state_dict(checkpoint["model"])
-    model.eval()
-    del checkpoint["optimizer"]
-
-    def classify(inputs: "torch.Tensor") -> list[str]:
-        with torch.inference_mode():
-            best = model(inputs).argmax(dim=1)
-        return [checkpoint["labels"][index] for index in best.tolist()]
-
-    return classify
-
-
-def wrong_no_gradients(path: str) -> Classifier:
-    import torch
-
-    checkpoint = torch.load(path, map_location="cpu")
-    model = torch.nn.Sequential(
-        torch.nn.Linear(3072, 3072), torch.nn.ReLU(), torch.nn.Linear(3072, 10)
-    )
-    model.load_state_dict(checkpoint["model"])
-    model.eval()
-    model.requires_grad_(False)
-
-    def classify(inputs: "torch.Tensor") -> list[str]:
-        with torch.inference_mode():
-            best = model(inputs).argmax(dim=1)
-        return [checkpoint["labels"][index] for index in best.tolist()]
-
-    return classify
-
-
-def wrong_weights_not_loaded(path: str) -> Classifier:
-    import torch
-
-    checkpoint = torch.load(path, map_location="cpu")
-    model = torch.nn.Sequential(
-        torch.nn.Linear(3072, 3072), torch.nn.ReLU(), torch.nn.Linear(3072, 10)
-    )
-    model.eval()
-    labels = checkpoint["labels"]
-
-    def classify(inputs: "torch.Tensor") -> list[str]:
-        with torch.inference_mode():
-            best = model(inputs).argmax(dim=1)
-        return [labels[index] for index in best.tolist()]
-
-    return classify
+right_map_the_file = Edits(
+    {
+        'map_location="cpu"': 'map_location="cpu", mmap=True',
+        'checkpoint["model"]': 'checkpoint["model"], assign=True',
+    }
+)
+wrong_half_mended = Edits({"model.eval()": 'model.eval()\n    del checkpoint["optimizer"]'})
+wrong_no_gradients = Edits({"model.eval()": "model.eval()\n    model.requires_grad_(False)"})
+wrong_weights_not_loaded = Edits(
+    {'    model.load_state_dict(checkpoint["model"])\n': ""}, base="solution"
+)
 
 
 def serve(answer: Callable[[str], Any], path: str) -> tuple[bool, float, float]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from devicelab.lesson.exercise_file import shared_check
+from devicelab.lesson.exercise_file import Edits, shared_check
 from devicelab.lesson.feedback import Feedback
 
 if TYPE_CHECKING:
@@ -89,23 +89,6 @@ def wrong(blocks: list["Module"], head: "Linear", x: "Tensor", targets: "Tensor"
     cross_entropy(head(x), targets).backward()
 
 
-def wrong_blocks_not_checkpointed(
-    blocks: list["Module"], head: "Linear", x: "Tensor", targets: "Tensor"
-) -> None:
-    from torch.nn.functional import cross_entropy
-    from torch.utils.checkpoint import checkpoint
-
-    def summed_loss(rows: "Tensor", wanted: "Tensor") -> "Tensor":
-        return cross_entropy(head(rows), wanted, reduction="sum")
-
-    for block in blocks:
-        x = block(x)
-    total = x.new_zeros(())
-    for rows, wanted in zip(x.split(512), targets.split(512), strict=True):
-        total = total + checkpoint(summed_loss, rows, wanted, use_reentrant=False)
-    (total / len(targets)).backward()
-
-
 def wrong_document_cut_up(
     blocks: list["Module"], head: "Linear", x: "Tensor", targets: "Tensor"
 ) -> None:
@@ -117,33 +100,13 @@ def wrong_document_cut_up(
         (cross_entropy(head(rows), wanted) / 16).backward()
 
 
-def wrong_means_added_up(
-    blocks: list["Module"], head: "Linear", x: "Tensor", targets: "Tensor"
-) -> None:
-    from torch.nn.functional import cross_entropy
-    from torch.utils.checkpoint import checkpoint
-
-    for block in blocks:
-        x = checkpoint(block, x, use_reentrant=False)
-    ends = x.detach().requires_grad_()
-    for rows, wanted in zip(ends.split(512), targets.split(512), strict=True):
-        cross_entropy(head(rows), wanted).backward()
-    x.backward(ends.grad)
-
-
-def wrong_reentrant(blocks: list["Module"], head: "Linear", x: "Tensor", targets: "Tensor") -> None:
-    from torch.nn.functional import cross_entropy
-    from torch.utils.checkpoint import checkpoint
-
-    def summed_loss(rows: "Tensor", wanted: "Tensor") -> "Tensor":
-        return cross_entropy(head(rows), wanted, reduction="sum")
-
-    for block in blocks:
-        x = checkpoint(block, x, use_reentrant=True)
-    total = x.new_zeros(())
-    for rows, wanted in zip(x.split(512), targets.split(512), strict=True):
-        total = total + checkpoint(summed_loss, rows, wanted, use_reentrant=False)
-    (total / len(targets)).backward()
+wrong_blocks_not_checkpointed = Edits(
+    {"checkpoint(block, x, use_reentrant=False)": "block(x)"}, base="solution"
+)
+wrong_means_added_up = Edits(
+    {" * len(wanted) / len(targets)": ""}, base="right_backward_for_each_piece"
+)
+wrong_reentrant = Edits({"x, use_reentrant=False": "x, use_reentrant=True"}, base="solution")
 
 
 def inputs_for(head: "Linear") -> tuple["Tensor", "Tensor"]:

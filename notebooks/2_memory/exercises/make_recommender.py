@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import devicelab as lab
+from devicelab.lesson.exercise_file import Edits
 from devicelab.lesson.feedback import Feedback
 
 if TYPE_CHECKING:
@@ -51,62 +52,22 @@ def solution(item_vectors: "np.ndarray") -> Any:
     return tf.function(recommend, input_signature=[users_spec])
 
 
-def right_captured_tensor(item_vectors: "np.ndarray") -> Any:
-    import tensorflow as tf
-
-    items = tf.constant(item_vectors)
-
-    def recommend(user_vectors: Any) -> Any:
-        users = tf.math.l2_normalize(user_vectors, axis=1)
-        scores = tf.matmul(users, items, transpose_b=True)
-        best = tf.math.top_k(scores, k=5)
-        return best.indices
-
-    users_spec = tf.TensorSpec(shape=(None, 128), dtype=tf.float32)
-    return tf.function(recommend, input_signature=[users_spec])
-
-
-def wrong_constant_inside(item_vectors: "np.ndarray") -> Any:
-    import tensorflow as tf
-
-    def recommend(user_vectors: Any) -> Any:
-        items = tf.constant(item_vectors)
-        users = tf.math.l2_normalize(user_vectors, axis=1)
-        scores = tf.matmul(users, items, transpose_b=True)
-        best = tf.math.top_k(scores, k=5)
-        return best.indices
-
-    users_spec = tf.TensorSpec(shape=(None, 128), dtype=tf.float32)
-    return tf.function(recommend, input_signature=[users_spec])
-
-
-def wrong_no_graph(item_vectors: "np.ndarray") -> Any:
-    import tensorflow as tf
-
-    items = tf.constant(item_vectors)
-
-    def recommend(user_vectors: Any) -> Any:
-        users = tf.math.l2_normalize(user_vectors, axis=1)
-        scores = tf.matmul(users, items, transpose_b=True)
-        best = tf.math.top_k(scores, k=5)
-        return best.indices
-
-    return recommend
-
-
-def wrong_fewer_items(item_vectors: "np.ndarray") -> Any:
-    import tensorflow as tf
-
-    items = tf.constant(item_vectors[:10_000])
-
-    def recommend(user_vectors: Any) -> Any:
-        users = tf.math.l2_normalize(user_vectors, axis=1)
-        scores = tf.matmul(users, items, transpose_b=True)
-        best = tf.math.top_k(scores, k=5)
-        return best.indices
-
-    users_spec = tf.TensorSpec(shape=(None, 128), dtype=tf.float32)
-    return tf.function(recommend, input_signature=[users_spec])
+right_captured_tensor = Edits(
+    {"Variable(item_vectors, trainable=False)": "constant(item_vectors)"}, base="solution"
+)
+wrong_constant_inside = Edits(
+    {
+        "users =": "items = tf.constant(item_vectors)\n        users =",
+        "users, item_vectors": "users, items",
+    }
+)
+wrong_no_graph = Edits(
+    {"tf.function(recommend, input_signature=[users_spec])": "recommend"},
+    base="right_captured_tensor",
+)
+wrong_fewer_items = Edits(
+    {"Variable(item_vectors, trainable=False)": "constant(item_vectors[:10_000])"}, base="solution"
+)
 
 
 def first_call(answer: Callable[..., Any]) -> tuple[str | None, float, int]:

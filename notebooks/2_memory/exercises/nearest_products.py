@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import devicelab as lab
+from devicelab.lesson.exercise_file import Edits
 from devicelab.lesson.feedback import Feedback
 
 if TYPE_CHECKING:
@@ -58,49 +59,19 @@ def right_in_batches(queries: "torch.Tensor", catalogue: "torch.Tensor") -> "tor
     return torch.cat(found)
 
 
-def wrong_in_place(queries: "torch.Tensor", catalogue: "torch.Tensor") -> "torch.Tensor":
-    centre = catalogue.mean(dim=0)
-    spread = catalogue.std(dim=0)
-    queries = (queries - centre) / spread
-    catalogue = (catalogue - centre) / spread
-    differences = queries.unsqueeze(1) - catalogue.unsqueeze(0)
-    distances = differences.square_().sum(dim=2).sqrt()
-    nearest = distances.topk(k=3, dim=1, largest=False)
-    return nearest.indices
-
-
-def wrong_dot_product(queries: "torch.Tensor", catalogue: "torch.Tensor") -> "torch.Tensor":
-    centre = catalogue.mean(dim=0)
-    spread = catalogue.std(dim=0)
-    queries = (queries - centre) / spread
-    catalogue = (catalogue - centre) / spread
-    distances = -queries @ catalogue.T
-    nearest = distances.topk(k=3, dim=1, largest=False)
-    return nearest.indices
-
-
-def wrong_fewer_queries(queries: "torch.Tensor", catalogue: "torch.Tensor") -> "torch.Tensor":
-    import torch
-
-    centre = catalogue.mean(dim=0)
-    spread = catalogue.std(dim=0)
-    queries = (queries - centre) / spread
-    catalogue = (catalogue - centre) / spread
-    distances = torch.cdist(queries[:20], catalogue)
-    nearest = distances.topk(k=3, dim=1, largest=False)
-    return nearest.indices
-
-
-def wrong_changes_its_inputs(queries: "torch.Tensor", catalogue: "torch.Tensor") -> "torch.Tensor":
-    import torch
-
-    centre = catalogue.mean(dim=0)
-    spread = catalogue.std(dim=0)
-    queries.sub_(centre).div_(spread)
-    catalogue.sub_(centre).div_(spread)
-    distances = torch.cdist(queries, catalogue)
-    nearest = distances.topk(k=3, dim=1, largest=False)
-    return nearest.indices
+wrong_in_place = Edits({".square()": ".square_()"})
+wrong_dot_product = Edits(
+    {"    import torch\n\n": "", "torch.cdist(queries, catalogue)": "-queries @ catalogue.T"},
+    base="solution",
+)
+wrong_fewer_queries = Edits({"cdist(queries,": "cdist(queries[:20],"}, base="solution")
+wrong_changes_its_inputs = Edits(
+    {
+        "queries = (queries - centre) / spread": "queries.sub_(centre).div_(spread)",
+        "catalogue = (catalogue - centre) / spread": "catalogue.sub_(centre).div_(spread)",
+    },
+    base="solution",
+)
 
 
 def search(answer: Callable[..., Any]) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from devicelab.lesson.exercise_file import shared_check
+from devicelab.lesson.exercise_file import Edits, shared_check
 from devicelab.lesson.feedback import Feedback
 
 if TYPE_CHECKING:
@@ -47,16 +47,6 @@ def right_one_prompt_at_a_time(blocks: list["Module"], head: "Linear", x: "Tenso
         return torch.stack([model(prompt)[-1].argmax() for prompt in x])
 
 
-def wrong(blocks: list["Module"], head: "Linear", x: "Tensor") -> "Tensor":
-    import torch
-
-    with torch.no_grad():
-        for block in blocks:
-            x = block.eval()(x)
-        likeliest: Tensor = head(x).argmax(dim=2)
-    return likeliest[:, -1]
-
-
 def wrong_graph_kept(blocks: list["Module"], head: "Linear", x: "Tensor") -> "Tensor":
     for block in blocks:
         x = block.eval()(x)
@@ -64,25 +54,17 @@ def wrong_graph_kept(blocks: list["Module"], head: "Linear", x: "Tensor") -> "Te
     return likeliest
 
 
-def wrong_prompt_dropped(blocks: list["Module"], head: "Linear", x: "Tensor") -> "Tensor":
-    import torch
-
-    with torch.no_grad():
-        x = x[:, -1:]
-        for block in blocks:
-            x = block.eval()(x)
-        likeliest: Tensor = head(x[:, -1]).argmax(dim=1)
-    return likeliest
-
-
-def wrong_returns_logits(blocks: list["Module"], head: "Linear", x: "Tensor") -> "Tensor":
-    import torch
-
-    with torch.no_grad():
-        for block in blocks:
-            x = block.eval()(x)
-        logits: Tensor = head(x[:, -1])
-    return logits
+wrong = Edits(
+    {
+        "head(x[:, -1]).argmax(dim=1)": "head(x).argmax(dim=2)",
+        "return likeliest": "return likeliest[:, -1]",
+    },
+    base="solution",
+)
+wrong_prompt_dropped = Edits(
+    {"with torch.no_grad():": "with torch.no_grad():\n        x = x[:, -1:]"}, base="solution"
+)
+wrong_returns_logits = Edits({".argmax(dim=1)": ""}, base="solution")
 
 
 def inputs_for(head: "Linear") -> tuple["Tensor"]:

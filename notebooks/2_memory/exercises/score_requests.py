@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import devicelab as lab
+from devicelab.lesson.exercise_file import Edits
 from devicelab.lesson.feedback import Feedback
 
 Model = Callable[[Any], Any]
@@ -49,79 +50,33 @@ def solution(model: Model, requests: list[list[int]]) -> list[Any]:
     return scores
 
 
-def right_reduce_retracing(model: Model, requests: list[list[int]]) -> list[Any]:
-    import tensorflow as tf
-
-    def score(tokens: Any) -> Any:
-        logits = model(tokens)
-        return tf.nn.softmax(tf.reduce_mean(logits, axis=0))
-
-    score_in_graph = tf.function(score, reduce_retracing=True)
-    scores = []
-    for request in requests:
-        tokens = tf.constant(request, dtype=tf.int32)
-        scores.append(score_in_graph(tokens).numpy())
-    return scores
-
-
-def right_padded_and_cut(model: Model, requests: list[list[int]]) -> list[Any]:
-    import tensorflow as tf
-
-    def score(tokens: Any, length: Any) -> Any:
-        logits = model(tokens)[:length]
-        return tf.nn.softmax(tf.reduce_mean(logits, axis=0))
-
-    score_in_graph = tf.function(score)
-    longest = max(map(len, requests))
-    scores = []
-    for request in requests:
-        tokens = tf.constant(request + [0] * (longest - len(request)), dtype=tf.int32)
-        scores.append(score_in_graph(tokens, tf.constant(len(request))).numpy())
-    return scores
-
-
-def wrong(model: Model, requests: list[list[int]]) -> list[Any]:
-    import tensorflow as tf
-
-    def score(tokens: Any) -> Any:
-        logits = model(tokens)
-        return tf.nn.softmax(tf.reduce_mean(logits, axis=0))
-
-    scores = []
-    for request in requests:
-        tokens = tf.constant(request, dtype=tf.int32)
-        scores.append(tf.function(score)(tokens).numpy())
-    return scores
-
-
-def wrong_no_graph(model: Model, requests: list[list[int]]) -> list[Any]:
-    import tensorflow as tf
-
-    def score(tokens: Any) -> Any:
-        logits = model(tokens)
-        return tf.nn.softmax(tf.reduce_mean(logits, axis=0))
-
-    scores = []
-    for request in requests:
-        tokens = tf.constant(request, dtype=tf.int32)
-        scores.append(score(tokens).numpy())
-    return scores
-
-
-def wrong_padding_is_scored(model: Model, requests: list[list[int]]) -> list[Any]:
-    import tensorflow as tf
-
-    def score(tokens: Any) -> Any:
-        logits = model(tokens)
-        return tf.nn.softmax(tf.reduce_mean(logits, axis=0))
-
-    score_in_graph = tf.function(score)
-    longest = max(map(len, requests))
-    scores = []
-    for request in requests:
-        tokens = tf.constant(request + [0] * (longest - len(request)), dtype=tf.int32)
-        scores.append(score_in_graph(tokens).numpy())
-    return scores
+right_reduce_retracing = Edits({"tf.function(score)": "tf.function(score, reduce_retracing=True)"})
+right_padded_and_cut = Edits(
+    {
+        "def score(tokens)": "def score(tokens, length)",
+        "model(tokens)": "model(tokens)[:length]",
+        "score_in_graph(tokens)": "score_in_graph(tokens, tf.constant(len(request)))",
+    },
+    base="wrong_padding_is_scored",
+)
+wrong = Edits(
+    {
+        "    score_in_graph = tf.function(score)\n": "",
+        "score_in_graph(tokens).numpy()": "tf.function(score)(tokens).numpy()",
+    }
+)
+wrong_no_graph = Edits(
+    {
+        "    score_in_graph = tf.function(score)\n": "",
+        "score_in_graph(tokens).numpy()": "score(tokens).numpy()",
+    }
+)
+wrong_padding_is_scored = Edits(
+    {
+        "scores = []": "longest = max(map(len, requests))\n    scores = []",
+        "request, dtype=tf.int32": "request + [0] * (longest - len(request)), dtype=tf.int32",
+    }
+)
 
 
 def serve(answer: Callable[..., Any]) -> tuple[bool, int, int]:

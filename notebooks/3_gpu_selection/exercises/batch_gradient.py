@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import devicelab as lab
+from devicelab.lesson.exercise_file import Edits
 from devicelab.lesson.feedback import Feedback
 
 HINTS = (
@@ -57,35 +58,22 @@ def right_slices_in_a_graph(strategy: Any, losses: Any, weights: Any, x: Any, y:
     return strategy.reduce("sum", strategy.run(tf.function(on_replica)), axis=None)
 
 
-def wrong_mean_of_means(strategy: Any, losses: Any, weights: Any, x: Any, y: Any) -> Any:
-    import tensorflow as tf
-
-    def on_replica(x: Any, y: Any) -> Any:
-        with tf.GradientTape() as tape:
-            loss = tf.reduce_mean(losses(x, y))
-        return tape.gradient(loss, weights)
-
-    (shares,) = strategy.experimental_distribute_dataset(tf.data.Dataset.from_tensors((x, y)))
-    return strategy.reduce("mean", strategy.run(on_replica, args=shares), axis=None)
-
-
-def wrong_same_half_twice(strategy: Any, losses: Any, weights: Any, x: Any, y: Any) -> Any:
-    import tensorflow as tf
-
-    def on_replica(x: Any, y: Any) -> Any:
-        with tf.GradientTape() as tape:
-            loss = tf.reduce_mean(losses(x, y))
-        return tape.gradient(loss, weights)
-
-    return strategy.reduce("mean", strategy.run(on_replica, args=(x[::2], y[::2])), axis=None)
-
-
 def wrong_one_device(strategy: Any, losses: Any, weights: Any, x: Any, y: Any) -> Any:
     import tensorflow as tf
 
     with tf.GradientTape() as tape:
         loss = tf.reduce_mean(losses(x, y))
     return tape.gradient(loss, weights)
+
+
+wrong_mean_of_means = Edits(
+    {
+        "tf.reduce_sum(losses(my_x, my_y)) / len(x)": "tf.reduce_mean(losses(my_x, my_y))",
+        '"sum"': '"mean"',
+    },
+    base="solution",
+)
+wrong_same_half_twice = Edits({"args=(x, y)": "args=(x[::2], y[::2])"})
 
 
 def try_batches(gradient_of: Callable[..., Any]) -> list[tuple[list[int], float]]:

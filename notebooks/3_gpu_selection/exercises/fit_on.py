@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import devicelab as lab
+from devicelab.lesson.exercise_file import Edits
 from devicelab.lesson.feedback import Feedback
 
 HINTS = (
@@ -61,18 +62,6 @@ def right_as_a_graph(device: str, x: Any, y: Any) -> Any:
     return weights
 
 
-def wrong_only_the_weights(device: str, x: Any, y: Any) -> Any:
-    import tensorflow as tf
-
-    with tf.device(device):
-        weights = tf.Variable(tf.zeros((4, 1)))
-    for _ in range(3):
-        with tf.device(device), tf.GradientTape() as tape:
-            loss = tf.reduce_mean(tf.square(tf.matmul(x, weights) - y))
-        weights.assign_sub(0.1 * tape.gradient(loss, weights))
-    return weights
-
-
 def wrong_only_the_loop(device: str, x: Any, y: Any) -> Any:
     import tensorflow as tf
 
@@ -85,16 +74,11 @@ def wrong_only_the_loop(device: str, x: Any, y: Any) -> Any:
         return tf.identity(weights)
 
 
-def wrong_update_left_the_loop(device: str, x: Any, y: Any) -> Any:
-    import tensorflow as tf
-
-    with tf.device(device):
-        weights = tf.Variable(tf.zeros((4, 1)))
-        for _ in range(3):
-            with tf.GradientTape() as tape:
-                loss = tf.reduce_mean(tf.square(tf.matmul(x, weights) - y))
-        weights.assign_sub(0.1 * tape.gradient(loss, weights))
-    return weights
+wrong_only_the_weights = Edits({"weights = tf": "with tf.device(device):\n        weights = tf"})
+wrong_update_left_the_loop = Edits(
+    {"    weights.assign_sub": "weights.assign_sub", "    gradient = ": "gradient = "},
+    base="solution",
+)
 
 
 def fit_and_log(fit: Callable[[str, Any, Any], Any]) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import devicelab as lab
+from devicelab.lesson.exercise_file import Edits
 from devicelab.lesson.feedback import Feedback
 
 ModelMaker = Callable[[], Any]
@@ -52,25 +53,6 @@ def solution(make_model: ModelMaker, batches: list[Any]) -> dict[str, Any]:
     return weights
 
 
-def right_deletes_every_name(make_model: ModelMaker, batches: list[Any]) -> dict[str, Any]:
-    import gc
-
-    import torch
-
-    model = make_model().cuda()
-    optimizer = torch.optim.Adam(model.parameters())
-    for batch in batches:
-        optimizer.zero_grad()
-        loss = model(batch.cuda()).square().mean()
-        loss.backward()
-        optimizer.step()
-    weights = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
-    del model, optimizer, loss
-    gc.collect()
-    torch.cuda.empty_cache()
-    return weights
-
-
 def wrong_moves_only_the_model(make_model: ModelMaker, batches: list[Any]) -> dict[str, Any]:
     import torch
 
@@ -85,28 +67,16 @@ def wrong_moves_only_the_model(make_model: ModelMaker, batches: list[Any]) -> di
     return weights
 
 
-def wrong_never_empties(make_model: ModelMaker, batches: list[Any]) -> dict[str, Any]:
-    import torch
-
-    model = make_model().cuda()
-    optimizer = torch.optim.Adam(model.parameters())
-    for batch in batches:
-        optimizer.zero_grad()
-        model(batch.cuda()).square().mean().backward()
-        optimizer.step()
-    return {name: tensor.cpu() for name, tensor in model.state_dict().items()}
-
-
-def wrong_avoids_the_card(make_model: ModelMaker, batches: list[Any]) -> dict[str, Any]:
-    import torch
-
-    model = make_model()
-    optimizer = torch.optim.Adam(model.parameters())
-    for batch in batches:
-        optimizer.zero_grad()
-        model(batch).square().mean().backward()
-        optimizer.step()
-    return dict(model.state_dict())
+right_deletes_every_name = Edits(
+    {
+        "import torch": "import gc\n\n    import torch",
+        "del model": "del model, optimizer, loss\n    gc.collect()",
+    }
+)
+wrong_never_empties = Edits({"    torch.cuda.empty_cache()\n": ""}, base="solution")
+wrong_avoids_the_card = Edits(
+    {"make_model().cuda()": "make_model()", "batch.cuda()": "batch"}, base="wrong_never_empties"
+)
 
 
 def try_answer(answer: Callable[..., Any]) -> Feedback:

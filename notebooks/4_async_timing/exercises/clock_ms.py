@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from devicelab.lesson.exercise_file import shared_check
+from devicelab.lesson.exercise_file import Edits, shared_check
 from devicelab.lesson.feedback import Feedback
 
 HINTS = (
@@ -33,30 +33,6 @@ def solution(work: Callable[[], None]) -> float:
     return (time.perf_counter() - start) * 1000
 
 
-def wrong(work: Callable[[], None]) -> float:
-    import time
-
-    import torch
-
-    work()
-    start = time.perf_counter()
-    work()
-    torch.cuda.synchronize()
-    return (time.perf_counter() - start) * 1000
-
-
-def wrong_no_last_wait(work: Callable[[], None]) -> float:
-    import time
-
-    import torch
-
-    work()
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    work()
-    return (time.perf_counter() - start) * 1000
-
-
 def wrong_mean_without_warm_up(work: Callable[[], None]) -> float:
     import time
 
@@ -74,6 +50,10 @@ def right_benchmark(work: Callable[[], None]) -> float:
     from torch.utils.benchmark.utils.timer import Timer
 
     return Timer("work()", globals={"work": work}).timeit(3).median * 1000
+
+
+wrong = Edits({"torch.cuda.synchronize()\n    start": "start"}, base="solution")
+wrong_no_last_wait = Edits({"torch.cuda.synchronize()\n    return": "return"}, base="solution")
 
 
 def check(answer: Callable[..., float]) -> Feedback:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from devicelab.lesson.exercise_file import shared_check
+from devicelab.lesson.exercise_file import Edits, shared_check
 from devicelab.lesson.feedback import Feedback
 
 HINTS = (
@@ -44,28 +44,9 @@ def right_ignore_index(scores: Any, tokens: Any, lengths: Any) -> Any:
     return total / lengths.sum().clamp(min=1)
 
 
-def wrong_keeps_max(scores: Any, tokens: Any, lengths: Any) -> Any:
-    import torch
-
-    losses = torch.nn.functional.cross_entropy(scores.transpose(1, 2), tokens, reduction="none")
-    is_word = torch.arange(tokens.shape[1], device=tokens.device) < lengths[:, None]
-    return (losses * is_word).sum() / max(lengths.sum(), 1)
-
-
-def wrong_divides_by_zero(scores: Any, tokens: Any, lengths: Any) -> Any:
-    import torch
-
-    losses = torch.nn.functional.cross_entropy(scores.transpose(1, 2), tokens, reduction="none")
-    is_word = torch.arange(tokens.shape[1], device=tokens.device) < lengths[:, None]
-    return (losses * is_word).sum() / lengths.sum()
-
-
-def wrong_detached(scores: Any, tokens: Any, lengths: Any) -> Any:
-    import torch
-
-    losses = torch.nn.functional.cross_entropy(scores.transpose(1, 2), tokens, reduction="none")
-    is_word = torch.arange(tokens.shape[1], device=tokens.device) < lengths[:, None]
-    return (losses * is_word).sum().detach() / lengths.sum().clamp(min=1)
+wrong_keeps_max = Edits({"lengths.sum().clamp(min=1)": "max(lengths.sum(), 1)"}, base="solution")
+wrong_divides_by_zero = Edits({".clamp(min=1)": ""}, base="solution")
+wrong_detached = Edits({"return total": "return total.detach()"}, base="solution")
 
 
 def make_cases() -> list[tuple[list[object], float]]:

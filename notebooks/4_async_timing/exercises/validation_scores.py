@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import devicelab as lab
+from devicelab.lesson.exercise_file import Edits
 from devicelab.lesson.feedback import Feedback
 
 HINTS = (
@@ -53,40 +54,16 @@ def right_all_at_once(model: Any, inputs: Any, labels: Any) -> Any:
     return torch.nn.functional.cross_entropy(scores, labels).item(), hits / len(labels)
 
 
-def wrong_mean_of_means(model: Any, inputs: Any, labels: Any) -> Any:
-    import torch
-    from torch.utils.data import DataLoader, TensorDataset
-
-    loader = DataLoader(TensorDataset(inputs, labels), batch_size=64)
-    losses, hits = [], []
-    with torch.no_grad():
-        for x, y in loader:
-            scores = model(x)
-            losses.append(torch.nn.functional.cross_entropy(scores, y))
-            hits.append(scores.argmax(dim=1) == y)
-    return torch.stack(losses).mean().item(), torch.cat(hits).float().mean().item()
-
-
-def wrong_drops_the_short_batch(model: Any, inputs: Any, labels: Any) -> Any:
-    import torch
-    from torch.utils.data import DataLoader, TensorDataset
-
-    loader = DataLoader(TensorDataset(inputs, labels), batch_size=64, drop_last=True)
-    losses, hits = [], []
-    with torch.no_grad():
-        for x, y in loader:
-            scores = model(x)
-            losses.append(torch.nn.functional.cross_entropy(scores, y))
-            hits.append(scores.argmax(dim=1) == y)
-    return torch.stack(losses).mean().item(), torch.cat(hits).float().mean().item()
-
-
 def wrong_blames_the_loader(model: Any, inputs: Any, labels: Any) -> Any:
     import torch
 
     scores = torch.stack([model(x) for x in inputs]).detach()
     hits = (scores.argmax(dim=1) == labels).sum().item()
     return torch.nn.functional.cross_entropy(scores, labels).item(), hits / len(labels)
+
+
+wrong_mean_of_means = Edits({"shuffle=False": "batch_size=64"})
+wrong_drops_the_short_batch = Edits({"shuffle=False": "batch_size=64, drop_last=True"})
 
 
 def measure(answer: Callable[..., Any]) -> list[tuple[list[float] | None, int]]:

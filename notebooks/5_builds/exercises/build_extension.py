@@ -6,6 +6,7 @@ from typing import Any
 from unittest import mock
 
 import devicelab as lab
+from devicelab.lesson.exercise_file import Edits
 from devicelab.lesson.feedback import Feedback
 
 HINTS = (
@@ -51,47 +52,10 @@ def right_in_the_flags(sources: list[str]) -> Any:
     return cpp_extension.load(name="fused_ops", sources=sources, extra_cuda_cflags=flags)
 
 
-def wrong(sources: list[str]) -> Any:
-    import os
-
-    from torch.utils import cpp_extension
-
-    os.environ["MAX_JOBS"] = "4"
-    os.environ["TORCH_CUDA_ARCH_LIST"] = "8.0 9.0+PTX"
-    flags = ["-O3", "--use_fast_math", "-arch=sm_80", "-lineinfo"]
-    return cpp_extension.load(name="fused_ops", sources=sources, extra_cuda_cflags=flags)
-
-
-def wrong_last_flag_wins(sources: list[str]) -> Any:
-    import os
-
-    from torch.utils import cpp_extension
-
-    os.environ["MAX_JOBS"] = "4"
-    os.environ["TORCH_CUDA_ARCH_LIST"] = "8.0 9.0"
-    flags = ["-O3", "--use_fast_math", "-arch=sm_80", "-arch=sm_90", "-lineinfo"]
-    return cpp_extension.load(name="fused_ops", sources=sources, extra_cuda_cflags=flags)
-
-
-def wrong_every_card(sources: list[str]) -> Any:
-    import os
-
-    from torch.utils import cpp_extension
-
-    os.environ["MAX_JOBS"] = "4"
-    os.environ["TORCH_CUDA_ARCH_LIST"] = "7.5 8.0 8.6 8.9 9.0"
-    flags = ["-O3", "--use_fast_math", "-lineinfo"]
-    return cpp_extension.load(name="fused_ops", sources=sources, extra_cuda_cflags=flags)
-
-
-def wrong_no_flags(sources: list[str]) -> Any:
-    import os
-
-    from torch.utils import cpp_extension
-
-    os.environ["MAX_JOBS"] = "4"
-    os.environ["TORCH_CUDA_ARCH_LIST"] = "8.0 9.0"
-    return cpp_extension.load(name="fused_ops", sources=sources)
+wrong = Edits({"8.0 9.0": "8.0 9.0+PTX"})
+wrong_last_flag_wins = Edits({'"-arch=sm_80"': '"-arch=sm_80", "-arch=sm_90"'})
+wrong_every_card = Edits({"8.0 9.0": "7.5 8.0 8.6 8.9 9.0"}, base="solution")
+wrong_no_flags = Edits({", extra_cuda_cflags=flags": ""})
 
 
 def flags_for_nvcc(build: Callable[[list[str]], object]) -> list[str] | None:

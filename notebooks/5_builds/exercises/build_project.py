@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import devicelab as lab
+from devicelab.lesson.exercise_file import Edits
 from devicelab.lesson.feedback import Feedback
 
 Library = dict[str, Any]  # {"compile": a list of commands, "link": one command}
@@ -65,19 +66,6 @@ def right_in_two_phases(libraries: list[Library], max_jobs: int) -> None:
         list(pool.map(subprocess.check_call, links))
 
 
-def wrong(libraries: list[Library], max_jobs: int) -> None:
-    import subprocess
-    from concurrent.futures import ThreadPoolExecutor
-
-    def build_library(library: Library) -> None:
-        with ThreadPoolExecutor(max_workers=max_jobs - 1) as pool:
-            list(pool.map(subprocess.check_call, library["compile"]))
-        subprocess.check_call(library["link"])
-
-    with ThreadPoolExecutor(max_workers=max_jobs - 1) as pool:
-        list(pool.map(build_library, libraries))
-
-
 def wrong_one_at_a_time(libraries: list[Library], max_jobs: int) -> None:
     import subprocess
 
@@ -93,6 +81,14 @@ def wrong_links_too_soon(libraries: list[Library], max_jobs: int) -> None:
     with ThreadPoolExecutor(max_workers=max_jobs) as pool:
         for library in libraries:
             pool.map(subprocess.check_call, [*library["compile"], library["link"]])
+
+
+wrong = Edits(
+    {
+        "max_jobs) as pool:\n            list": "max_jobs - 1) as pool:\n            list",
+        "max_jobs) as pool:\n        list": "max_jobs - 1) as pool:\n        list",
+    }
+)
 
 
 def job(folder: str, output: str) -> list[str]:

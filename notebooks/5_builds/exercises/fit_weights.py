@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import devicelab as lab
+from devicelab.lesson.exercise_file import Edits
 from devicelab.lesson.feedback import Feedback
 
 Loss = Callable[[Any], Any]
@@ -51,51 +52,6 @@ def solution(loss_of: Loss, weights: Any, batches: list[Any]) -> None:
         update(batch)
 
 
-def right_traces_the_outer_function(loss_of: Loss, weights: Any, batches: list[Any]) -> None:
-    import tensorflow as tf
-
-    @tf.function
-    def update(batch: Any) -> None:
-        @tf.function
-        def gradient() -> Any:
-            with tf.GradientTape() as tape:
-                loss = loss_of(batch)
-            return tape.gradient(loss, weights)
-
-        weights.assign_sub(0.1 * gradient())
-
-    for batch in batches:
-        update(batch)
-
-
-def wrong_still_made_at_each_step(loss_of: Loss, weights: Any, batches: list[Any]) -> None:
-    import tensorflow as tf
-
-    def update(batch: Any) -> None:
-        @tf.function
-        def gradient(batch: Any) -> Any:
-            with tf.GradientTape() as tape:
-                loss = loss_of(batch)
-            return tape.gradient(loss, weights)
-
-        weights.assign_sub(0.1 * gradient(batch))
-
-    for batch in batches:
-        update(batch)
-
-
-def wrong_eager(loss_of: Loss, weights: Any, batches: list[Any]) -> None:
-    import tensorflow as tf
-
-    def update(batch: Any) -> None:
-        with tf.GradientTape() as tape:
-            loss = loss_of(batch)
-        weights.assign_sub(0.1 * tape.gradient(loss, weights))
-
-    for batch in batches:
-        update(batch)
-
-
 def wrong_batch_frozen_in_the_graph(loss_of: Loss, weights: Any, batches: list[Any]) -> None:
     import tensorflow as tf
 
@@ -110,6 +66,15 @@ def wrong_batch_frozen_in_the_graph(loss_of: Loss, weights: Any, batches: list[A
     for number in range(len(batches)):
         batch = batches[number]
         weights.assign_sub(0.1 * gradient())
+
+
+right_traces_the_outer_function = Edits(
+    {"    def update(batch):": "    @tf.function\n    def update(batch):"}
+)
+wrong_still_made_at_each_step = Edits(
+    {"def gradient():": "def gradient(batch):", "gradient()": "gradient(batch)"}
+)
+wrong_eager = Edits({"    @tf.function  # made once, so it keeps its graph\n": ""}, base="solution")
 
 
 def train(fit: Callable[[Loss, Any, list[Any]], object]) -> tuple[int, bool, float]:

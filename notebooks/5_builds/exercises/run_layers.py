@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import devicelab as lab
+from devicelab.lesson.exercise_file import Edits
 from devicelab.lesson.feedback import Feedback
 
 if TYPE_CHECKING:
@@ -48,28 +49,15 @@ def right_with_where(x: "Tensor", layers: "list[Tensor]") -> "Tensor":
     return x
 
 
-def wrong(x: "Tensor", layers: "list[Tensor]") -> "Tensor":
-    for weights in layers:
-        x = (x @ weights).relu()
-        largest = x.max().item()
-        if largest > 10:
-            x = x * (10 / largest)
-    return x
-
-
-def wrong_always_rescales(x: "Tensor", layers: "list[Tensor]") -> "Tensor":
-    for weights in layers:
-        x = (x @ weights).relu()
-        largest = x.max()
-        x = x * (10 / largest)
-    return x
-
-
 def wrong_clips_each_number(x: "Tensor", layers: "list[Tensor]") -> "Tensor":
     for weights in layers:
         x = (x @ weights).relu()
         x = x.clamp(max=10)
     return x
+
+
+wrong = Edits({"x.max()": "x.max().item()"})
+wrong_always_rescales = Edits({"largest.clamp(min=10)": "largest"}, base="solution")
 
 
 def examine(model: Callable[..., Any]) -> tuple[str | None, int, str | None]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from unittest import mock
 
 import devicelab as lab
+from devicelab.lesson.exercise_file import Edits
 from devicelab.lesson.feedback import Feedback
 
 if TYPE_CHECKING:
@@ -93,87 +94,20 @@ def right_by_the_rule(model: "Module", batches: "list[Tensor]") -> "Tensor":
     return torch.cat(scores).cpu()
 
 
-def wrong(model: "Module", batches: "list[Tensor]") -> "Tensor":
-    import torch
-
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    model = model.to(device).eval()
-    scores = []
-    with torch.no_grad():
-        for batch in batches:
-            logits = model(batch.to(device))
-            scores.append(logits.softmax(dim=1))
-    return torch.cat(scores).cpu()
-
-
-def wrong_major_alone(model: "Module", batches: "list[Tensor]") -> "Tensor":
-    import torch
-
-    device = "cpu"
-    if torch.cuda.is_available():
-        major, minor = torch.cuda.get_device_capability()
-        for target in torch.cuda.get_arch_list():
-            built_major, built_minor = divmod(int(target.removeprefix("sm_")), 10)
-            if built_major == major:
-                device = "cuda"
-    model = model.to(device).eval()
-    scores = []
-    with torch.no_grad():
-        for batch in batches:
-            logits = model(batch.to(device))
-            scores.append(logits.softmax(dim=1))
-    return torch.cat(scores).cpu()
-
-
-def wrong_one_more_target(model: "Module", batches: "list[Tensor]") -> "Tensor":
-    import torch
-
-    device = "cpu"
-    if torch.cuda.is_available():
-        major, minor = torch.cuda.get_device_capability()
-        if f"sm_{major}{minor}" in [*torch.cuda.get_arch_list(), "sm_89"]:
-            device = "cuda"
-    model = model.to(device).eval()
-    scores = []
-    with torch.no_grad():
-        for batch in batches:
-            logits = model(batch.to(device))
-            scores.append(logits.softmax(dim=1))
-    return torch.cat(scores).cpu()
-
-
-def wrong_only_copies(model: "Module", batches: "list[Tensor]") -> "Tensor":
-    import torch
-
-    try:
-        torch.ones(1).to("cuda")
-        device = "cuda"
-    except (AssertionError, RuntimeError):
-        device = "cpu"
-    model = model.to(device).eval()
-    scores = []
-    with torch.no_grad():
-        for batch in batches:
-            logits = model(batch.to(device))
-            scores.append(logits.softmax(dim=1))
-    return torch.cat(scores).cpu()
-
-
-def wrong_changed_scores(model: "Module", batches: "list[Tensor]") -> "Tensor":
-    import torch
-
-    try:
-        (torch.ones(1, device="cuda") * 2).item()
-        device = "cuda"
-    except (AssertionError, RuntimeError):
-        device = "cpu"
-    model = model.to(device).eval()
-    scores = []
-    with torch.no_grad():
-        for batch in batches:
-            logits = model(batch.to(device))
-            scores.append(logits.softmax(dim=1))
-    return torch.cat(scores).log().cpu()
+wrong = Edits(
+    {'(torch.ones(1, device="cuda") * 2).item()': "assert torch.cuda.is_available()"},
+    base="solution",
+)
+wrong_major_alone = Edits({" and built_minor <= minor": ""}, base="right_by_the_rule")
+wrong_one_more_target = Edits(
+    {"torch.cuda.get_arch_list()": '[*torch.cuda.get_arch_list(), "sm_89"]'}
+)
+wrong_only_copies = Edits(
+    {'(torch.ones(1, device="cuda") * 2).item()': 'torch.ones(1).to("cuda")'}, base="solution"
+)
+wrong_changed_scores = Edits(
+    {"torch.cat(scores).cpu()": "torch.cat(scores).log().cpu()"}, base="solution"
+)
 
 
 def refuse_kernels(stack: ExitStack, has_gpu: bool) -> None:
