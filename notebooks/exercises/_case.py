@@ -19,7 +19,7 @@ Job = Callable[[], Any]
 Measure = Callable[
     [Job], tuple[list[float], float]
 ]  # runs a job, and gives its losses and a figure
-Judge = Callable[[float, float], bool]  # is the answer's figure good enough, beside the solution's?
+Criterion = Callable[[float, float], bool]  # is the figure good enough, beside the solution's?
 
 SUSPECTS = (
     "arithmetic",
@@ -87,7 +87,7 @@ def check(
     lesson: str,
     unit: str = "ms for the whole job",
     measure: Measure = milliseconds,
-    is_mended: Judge = is_about_as_quick,
+    is_mended: Criterion = is_about_as_quick,
     also: str | None = None,
     no_figure: str = "",
 ) -> Feedback:

@@ -1,9 +1,23 @@
 """Mend a training script: it must run on one GPU, fit the cores, be fast, stay level in memory and never wait."""
 
+import contextlib
+import gc
+import io
+import math
+import re
+import runpy
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
-from devicelab.lesson.exercise_file import shared_check
+import devicelab as lab
+from devicelab.base.files import temporary_folder
 from devicelab.lesson.feedback import Feedback
+from devicelab.tools.syncs.listen import listen
 
 HINTS = (
     "The log and `watch` each lead to a default among the options. The profile named a function, and `syncs` a line.",
@@ -12,6 +26,15 @@ HINTS = (
     'Use "cuda" and `torch.get_num_threads()` as the defaults, and compute the mean and the standard deviation once. '
     "Then look up `Tensor.clone` and `torch.maximum`.",
 )
+
+RESULTS = ("loss_at_step_10", "largest_norm")  # the script prints a number after each name
+RESULT_TOLERANCE = 0.001  # relative: float32 sums differ with the number of threads
+REPEATED_WAITS = 5  # a line that waits this often is in the loop, which takes ten steps or more
+MAX_SLOWDOWN = 3  # a machine's speed can wobble twofold, and the fault costs over tenfold
+COUNT_AT_SECONDS = (0.8, 1.8)  # when tensors are counted. By then a short history is full
+TRAIN_SECONDS = 2.4
+MAX_KEPT_MIB = 10  # between the counts. A batch is 4 MiB, and the leaks keep up to ten a second
+MAX_KEPT_NODES = 50  # of autograd's graph. A step makes under ten, and a leak keeps every step's
 
 starter = (Path(__file__).parents[1] / "examples/train_sensors.py").read_text(encoding="utf-8")
 solution = (
@@ -44,6 +67,165 @@ wrong_item = solution.replace(
 )
 
 
+def run_script(path: str, arguments: list[str], after_step: Callable[[Any], None]) -> str:
+    """Return what it printed. `after_step` is given the optimizer each time that it has taken a step."""
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+    gc.collect()
+    sys.argv = [path, *arguments]
+    with (
+        register_optimizer_step_post_hook(lambda optimizer, *_: after_step(optimizer)),
+        contextlib.redirect_stdout(io.StringIO()) as printed,
+    ):
+        runpy.run_path(path, run_name="__main__")
+    return printed.getvalue()
+
+
+def held_by_tensors() -> tuple[float, int]:
+    """The MiB that live tensors keep alive, and how many nodes of autograd's graph. Both are exact, unlike RSS."""
+    import torch
+
+    tensors = [each for each in gc.get_objects() if type(each) is torch.Tensor]
+    sizes = {each.untyped_storage().data_ptr(): each.untyped_storage().nbytes() for each in tensors}
+    nodes, to_visit = set(), [each.grad_fn for each in tensors]
+    while to_visit:
+        node = to_visit.pop()
+        if node is not None and node not in nodes:
+            nodes.add(node)
+            to_visit += [earlier for earlier, _ in node.next_functions]
+    return sum(sizes.values()) / 2**20, len(nodes)
+
+
+def on_stand_in(path: str) -> dict[str, Any]:
+    devices: list[str] = []
+
+    def note_device(optimizer: Any) -> None:
+        devices.append(optimizer.param_groups[0]["params"][0].device.type)
+
+    with lab.use_gpu(stand_in=True), listen() as waits:
+        printed = run_script(path, [], note_device)
+    repeated = [sync.code for sync in waits.syncs if sync.count >= REPEATED_WAITS]
+    return {"printed": printed, "devices": devices, "repeated_waits": repeated}
+
+
+def on_cpu(path: str, seconds: float) -> dict[str, Any]:
+    import torch
+
+    times: list[float] = []
+    threads: list[int] = []
+    counts: list[tuple[float, int]] = []
+
+    def note_step(_: object) -> None:
+        if not threads:
+            threads.append(torch.get_num_threads())
+            torch.set_num_threads(1)  # on a busy machine, a team's times depend on luck
+        times.append(time.perf_counter())
+        counts_due = sum(times[-1] - times[0] > moment for moment in COUNT_AT_SECONDS)
+        if len(counts) < counts_due:
+            counts.append(held_by_tensors())
+
+    run_script(path, ["--device=cpu", f"--seconds={seconds}"], note_step)
+    steps_ms = [(later - earlier) * 1000 for earlier, later in pairwise(times)]
+    fastest_ms = min(steps_ms, default=math.nan)
+    return {"step_ms": fastest_ms, "counts": counts, "threads": max(threads, default=0)}
+
+
+def examine(path: str, sound_path: str) -> dict[str, Any]:
+    import torch
+
+    seen: dict[str, Any] = {
+        "default_threads": torch.get_num_threads(),
+        "sound": on_stand_in(sound_path),
+    }
+    gc.collect()
+    gc.freeze()  # so that a count need not go through all of PyTorch's own objects
+    try:
+        seen |= on_stand_in(path)
+        seen |= on_cpu(path, TRAIN_SECONDS)
+    except (Exception, SystemExit) as error:
+        lines = [
+            frame.line
+            for frame in traceback.extract_tb(error.__traceback__)
+            if frame.filename == path
+        ]
+        return {
+            "error": f"{type(error).__name__}: {error}" + (f"\nat: {lines[-1]}" if lines else "")
+        }
+    seen["sound"] |= on_cpu(sound_path, seconds=0.5)
+    return seen
+
+
+def changed_result(seen: dict[str, Any]) -> str | None:
+    for name in RESULTS:
+        pattern = rf"{name}\W+?(-?\d+\.?\d*(?:e[-+]?\d+)?)"
+        expected = float(re.findall(pattern, seen["sound"]["printed"])[-1])
+        printed = re.findall(pattern, seen["printed"])
+        if not printed or not math.isclose(float(printed[-1]), expected, rel_tol=RESULT_TOLERANCE):
+            got = f"{float(printed[-1]):.4f}" if printed else "no such number"
+            return f"With no arguments it should still print {expected:.4f} for `{name}`, and it printed {got}."
+    return None
+
+
+def faults_left(seen: dict[str, Any]) -> list[str]:
+    faults = []
+    usable = lab.cores().usable
+    if seen["threads"] > max(usable, seen["default_threads"]):
+        faults.append(
+            f"It asks for {seen['threads']} threads, and this machine can run {usable} at once."
+        )
+    slowdown = seen["step_ms"] / seen["sound"]["step_ms"]
+    if slowdown > MAX_SLOWDOWN:
+        faults.append(f"A step takes {slowdown:.0f} times as long as it needs to.")
+    if len(seen["counts"]) == len(COUNT_AT_SECONDS):
+        (mib_before, nodes_before), (mib_after, nodes_after) = seen["counts"]
+        if mib_after - mib_before > MAX_KEPT_MIB:
+            faults.append(
+                f"Its tensors held {mib_after - mib_before:.0f} MiB more after one more second of training."
+            )
+        if nodes_after - nodes_before > MAX_KEPT_NODES:
+            faults.append(
+                f"It keeps old steps' autograd graphs: {nodes_after - nodes_before:,} more nodes a second."
+            )
+    elif not faults:
+        faults.append(
+            f"Given `--seconds={TRAIN_SECONDS}`, it did not go on taking steps for that long."
+        )
+    if seen["repeated_waits"]:
+        faults.append(f"It waits for the GPU again and again.\n{seen['repeated_waits'][0]}")
+    return faults
+
+
 def check(answer: object) -> Feedback:
-    check_script = shared_check(Path(__file__).with_name("_script.py"))
-    return check_script(answer, sound=solution, results=("loss_at_step_10", "largest_norm"))
+    """Run the script beside the solution, and look in after each step."""
+    if not isinstance(answer, str):
+        return Feedback(
+            False,
+            f"It should be the script's text, in triple quotes, not a {type(answer).__name__}.",
+        )
+    with temporary_folder() as folder:
+        path, sound_path = Path(folder, "yours.py"), Path(folder, "sound.py")
+        path.write_text(answer, encoding="utf-8")
+        sound_path.write_text(solution, encoding="utf-8")
+        seen = lab.fresh(examine, str(path), str(sound_path)).value
+
+    if "error" in seen:
+        return Feedback(False, f"On a machine with one GPU, it stops early.\n{seen['error']}")
+    steps, expected_steps = len(seen["devices"]), len(seen["sound"]["devices"])
+    if steps != expected_steps:
+        return Feedback(
+            False,
+            f"With no arguments it should take {expected_steps} optimizer steps, not {steps}.",
+        )
+    if "cpu" in seen["devices"]:
+        return Feedback(
+            False, "On a machine with one GPU, it trains on the CPU unless it is told otherwise."
+        )
+    if change := changed_result(seen):
+        return Feedback(False, change)
+    bars = {"yours": seen["step_ms"], "a sound script": seen["sound"]["step_ms"]}
+    if faults := faults_left(seen):
+        return Feedback(
+            False, " ".join(["It runs, and learns the same.", *faults]), bars, "ms a step"
+        )
+    text = "It learns the same, its threads fit the cores, its memory stays level, and its loop never waits."
+    return Feedback(True, text, bars, "ms a step")
