@@ -34,6 +34,8 @@ from .machine.gpus import gpus as gpus
 from .machine.load import free_cores as free_cores
 from .machine.machine import machine as machine
 from .machine.mps_works import mps_works as mps_works
+from .standin.fit.fit import fit as fit
+from .standin.syncs.syncs import syncs as syncs
 from .standin.use_gpu import use_gpu as use_gpu
 from .teaching.check import check as check
 from .teaching.review import review as review
@@ -41,10 +43,8 @@ from .teaching.start import start as start
 from .tools.compare import compare as compare
 from .tools.doctor.doctor import doctor as doctor
 from .tools.explain.explain import explain as explain
-from .tools.fit.fit import fit as fit
 from .tools.matrix_size import matrix_size as matrix_size
 from .tools.steps import steps as steps
-from .tools.syncs.syncs import syncs as syncs
 from .tools.timeit import timeit as timeit
 from .tools.trace.trace import trace as trace
 from .tools.watch.watch import watch as watch

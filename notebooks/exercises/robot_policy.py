@@ -8,7 +8,7 @@ from typing import Any
 import devicelab as lab
 from devicelab.lesson.exercise_file import Edits, shared_check
 from devicelab.lesson.feedback import Feedback
-from devicelab.tools.syncs.listen import listen
+from devicelab.standin.syncs.listen import listen
 
 HINTS = (
     "An idle GPU is waiting for Python. Is Python waiting for it? Call the job under `with lab.syncs():`.",

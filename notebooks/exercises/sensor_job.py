@@ -17,7 +17,7 @@ from typing import Any
 import devicelab as lab
 from devicelab.base.files import temporary_folder
 from devicelab.lesson.feedback import Feedback
-from devicelab.tools.syncs.listen import listen
+from devicelab.standin.syncs.listen import listen
 
 HINTS = (
     "The log and `watch` each lead to a default among the options. The profile named a function, and `syncs` a line.",

@@ -8,8 +8,8 @@ import torch
 from torch.nn import functional
 
 import devicelab as lab
-from devicelab.standin.state import STAND_IN
-from devicelab.tools.sandbox import sandbox
+from devicelab.sandbox import sandbox
+from devicelab.standin.device import DEVICE
 
 SPIN_CYCLES = 400_000_000  # a fifth of a second or more on any card, and far longer than any launch
 
@@ -85,6 +85,7 @@ DOES_NOT_WAIT = {
     "where": lambda t: torch.where(t.mask, t.values, 0.0),
     "topk": lambda t: t.values.topk(2),
     "full": lambda t: torch.full((3,), 1.0, device="cuda"),
+    "tensor from an empty list": lambda t: torch.tensor([], device="cuda"),
     "copy to the card, non_blocking": lambda t: t.pinned.cuda(non_blocking=True),
 }
 OPS = WAITS | DOES_NOT_WAIT
@@ -120,7 +121,7 @@ def test_the_cards_queue_agrees_with_the_stand_in(name):
 def test_the_queue_tells_a_wait_from_a_launch(name, seconds_held):
     release = threading.Event()
     with lab.use_gpu(stand_in=True):
-        waited = outlasts(OPS[name], hold_the_queue=lambda: STAND_IN.stream.mark(lambda: release.wait(seconds_held)))
+        waited = outlasts(OPS[name], hold_the_queue=lambda: DEVICE.queue.mark(lambda: release.wait(seconds_held)))
         release.set()
     assert waited == (name in WAITS)
 

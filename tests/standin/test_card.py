@@ -7,6 +7,8 @@ import torch
 from torch import nn
 
 import devicelab as lab
+from devicelab.standin.consumers.memory import ModelledCard
+from devicelab.standin.device import DEVICE
 
 
 def saved_and_loaded(value, **options):
@@ -106,3 +108,26 @@ def test_the_default_device_can_be_set(gpu):
         assert nn.Linear(2, 2)(torch.ones(2)).is_cuda
     finally:
         torch.set_default_device(None)
+
+
+def test_a_number_names_a_gpu(gpu):
+    assert nn.Linear(2, 2).to(0).weight.is_cuda
+    assert nn.Linear(2, 2).to(device=0, dtype=torch.float16).weight.is_cuda
+
+
+@pytest.mark.parametrize("which", ["input", "weight"])
+def test_a_convolution_keeps_channels_last(gpu, which):
+    tensors = {"input": torch.randn(2, 3, 8, 8), "weight": torch.randn(4, 3, 3, 3)}
+    tensors[which] = tensors[which].to(memory_format=torch.channels_last)
+    x, weight = (tensor.cuda().requires_grad_() for tensor in tensors.values())
+    result = nn.functional.conv2d(x, weight, torch.ones(4, device="cuda"))
+    for tensor in (result, *torch.autograd.grad(result.sum(), [x, weight])):
+        assert tensor.is_contiguous(memory_format=torch.channels_last)
+    torch.testing.assert_close(result.cpu(), nn.functional.conv2d(*tensors.values()) + 1, atol=0.05, rtol=0)
+
+
+def test_the_multiprocessors_are_those_of_the_capability():
+    with lab.use_gpu(stand_in=True):
+        DEVICE.play(ModelledCard(capability=(7, 5)))
+        properties = torch.cuda.get_device_properties(0)
+    assert (properties.multi_processor_count, properties.max_threads_per_multi_processor) == (40, 1024)

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 import devicelab as lab
-from devicelab.standin.allocator import CachingAllocator
+from devicelab.standin.consumers.allocator import CachingAllocator
 
 MIB = 2**20
 
@@ -119,3 +119,20 @@ def test_blocks_never_overlap_and_all_can_be_given_back(seed):
         allocator.free(block)
     allocator.empty_cache()
     assert (allocator.allocated, allocator.reserved) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda x, index: x.gather(0, index[:, None]),
+        lambda x, index: x.topk(1).values,
+        lambda x, index: x[index],
+        lambda x, index: x.index_select(0, index),
+        lambda x, index: x.max(1).values,
+    ],
+    ids=["gather", "topk", "index", "index_select", "max"],
+)
+def test_the_gradient_of_a_selection_is_written_into_its_zeros(card, pick):
+    x = torch.ones(256, 100 * 1024, device="cuda", requires_grad=True)  # 100 MiB
+    pick(x, torch.tensor([0], device="cuda")).sum().backward()
+    assert torch.cuda.max_memory_allocated() // MIB == 200

@@ -15,7 +15,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 import devicelab as lab
-from devicelab.standin.state import STAND_IN
+from devicelab.standin.device import DEVICE
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def stand_in():
 def held_queue(stand_in):
     """Stops the worker until the event is set, so that tests of order need no clock."""
     release = threading.Event()
-    yield lambda: STAND_IN.stream.mark(release.wait), release
+    yield lambda: DEVICE.queue.mark(release.wait), release
     release.set()
 
 

@@ -11,8 +11,10 @@ import torch._dynamo  # its import wraps some of PyTorch's own functions, as it 
 from torch import nn
 
 import devicelab as lab
-from devicelab.standin import stream, torch_api
-from devicelab.standin.state import STAND_IN
+from devicelab.standin.adapter import switch, torch_api
+from devicelab.standin.consumers import queue
+from devicelab.standin.device import DEVICE
+from devicelab.standin.events import EVENTS
 
 OWNERS = (torch, torch._C, torch.cuda, torch.accelerator, torch.autograd, torch.backends.cudnn)
 OWNERS += (torch.Tensor, torch.autocast, nn.Module, nn.Parameter, nn.functional)
@@ -21,10 +23,10 @@ OWNERS += (torch.Tensor, torch.autocast, nn.Module, nn.Parameter, nn.functional)
 @pytest.fixture(autouse=True)
 def no_card(monkeypatch):
     """So that `syncs` takes the stand-in on any machine."""
-    STAND_IN.switch_off()
+    switch.switch_off()
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     yield
-    STAND_IN.switch_off()
+    switch.switch_off()
 
 
 def snapshot():
@@ -40,7 +42,7 @@ def snapshot():
         "modes": (torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()),
         "swaps": torch.__future__.get_swap_module_params_on_conversion(),
         "threads": [thread for thread in threading.enumerate() if thread.name == "stand-in GPU"],
-        "listeners": list(STAND_IN.listeners),
+        "consumers": list(EVENTS.consumers),
     }
 
 
@@ -112,9 +114,9 @@ def test_an_interrupt_while_switching_leaves_nothing_patched(monkeypatch):
         raise KeyboardInterrupt
 
     before, release = snapshot(), threading.Event()
-    monkeypatch.setattr(stream, "wait_for", interrupt)
+    monkeypatch.setattr(queue, "wait_for", interrupt)
     with pytest.raises(KeyboardInterrupt), lab.syncs():
-        STAND_IN.stream.mark(release.wait)
+        DEVICE.queue.mark(release.wait)
     assert snapshot() == before
     monkeypatch.setattr(torch_api, "_make_on_gpu", interrupt)
     with pytest.raises(KeyboardInterrupt):

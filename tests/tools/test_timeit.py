@@ -3,13 +3,13 @@ import time
 import pytest
 
 import devicelab as lab
-from devicelab.standin.state import STAND_IN
+from devicelab.standin.device import DEVICE
 
 
 def test_the_timer_parts_first_call_launch_and_completion():
     pauses = iter([0.3])
     with lab.use_gpu(stand_in=True):
-        timing = lab.timeit(lambda: STAND_IN.stream.launch("work", lambda: time.sleep(next(pauses, 0.03))), 0.2)
+        timing = lab.timeit(lambda: DEVICE.queue.launch("work", lambda: time.sleep(next(pauses, 0.03))), 0.2)
     assert timing.first_ms >= 300 > timing.completed_ms >= 30 > timing.launch_ms
     assert "stand-in" in str(timing)
 

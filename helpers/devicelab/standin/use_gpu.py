@@ -1,15 +1,15 @@
 """The real GPU where there is one, and the stand-in otherwise."""
 
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from typing import Any, Literal
 
-from devicelab.base.errors import LabError
 from devicelab.builds.installed import why_cards_go_unused
 from devicelab.display.output_area import working
 from devicelab.display.view import Badge, View, Viewable
-from devicelab.standin.memory import Memory, modelled_card
-from devicelab.standin.state import STAND_IN
+from devicelab.standin.adapter import switch
+from devicelab.standin.adapter.check import require_torch
+from devicelab.standin.consumers.memory import modelled_card
+from devicelab.standin.device import DEVICE
 
 STAND_IN_NOTE = Badge("From the stand-in GPU, not a real one", "emulated")
 
@@ -36,7 +36,7 @@ class Gpu(Viewable):
 
     def off(self) -> None:
         """Switch the stand-in off. Its tensors keep their values, and `.cpu()` still brings them back."""
-        STAND_IN.switch_off()
+        switch.switch_off()
 
     def __enter__(self) -> "Gpu":
         return self
@@ -53,11 +53,6 @@ class Gpu(Viewable):
             "Its memory figures are modelled."
         )
         return View("Using the stand-in GPU", [about, *self.notes], "unsure" if self.notes else "emulated")
-
-
-def require_torch() -> None:
-    if find_spec("torch") is None:
-        raise LabError("This needs PyTorch, which is not installed. `pip install torch` installs it.")
 
 
 def import_torch() -> Any:
@@ -87,19 +82,15 @@ def use_gpu(*, stand_in: bool = False, memory_gib: float | None = None, shapes_o
     is_new_card = memory_gib is not None or shapes_only
     with working("Starting PyTorch"):
         gpu = _choose_gpu(stand_in or is_new_card)
-    if (is_new_card or STAND_IN.shapes_only) and not STAND_IN.card_is_fixed:
-        from devicelab.standin.switch import play_card
-
-        play_card(Memory(card), shapes_only)
+    if (is_new_card or DEVICE.shapes_only) and not DEVICE.card_is_fixed:
+        switch.play_card(card, shapes_only)
     return gpu
 
 
 def _choose_gpu(stand_in: bool) -> Gpu:
-    torch, was_on = import_torch(), STAND_IN.is_on
+    torch, was_on = import_torch(), DEVICE.is_on
     notes = why_cards_go_unused("torch")
     if not stand_in and not was_on and not notes and torch.cuda.is_available():
         return Gpu(torch.cuda.get_device_name(), "measured")
-    from devicelab.standin import cuda_api, switch
-
     switch.switch_on()
-    return Gpu(cuda_api.NAME, "stand-in", notes, was_on)
+    return Gpu(torch.cuda.get_device_name(), "stand-in", notes, was_on)

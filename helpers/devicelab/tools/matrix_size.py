@@ -3,7 +3,7 @@
 import time
 
 from devicelab.base.errors import LabError
-from devicelab.standin.state import STAND_IN
+from devicelab.standin.device import DEVICE
 from devicelab.standin.use_gpu import import_torch
 
 STEP = 64  # kernels are at their best on multiples of this
@@ -25,7 +25,7 @@ def matrix_size(product_ms: float) -> int:
         raise LabError(f"product_ms must be above zero, not {product_ms!r}")
     if not import_torch().cuda.is_available():
         raise LabError("matrix_size needs PyTorch's `cuda`. Call lab.use_gpu() first.")
-    largest = LARGEST_ON_THE_STAND_IN if STAND_IN.is_on else LARGEST_ON_A_GPU
+    largest = LARGEST_ON_THE_STAND_IN if DEVICE.is_on else LARGEST_ON_A_GPU
     size = 2 * STEP
     measured_ms = _product_ms(size)
     while measured_ms < product_ms / 4 and size < largest:  # from close by, so that the launch is a small part

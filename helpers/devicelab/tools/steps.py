@@ -10,7 +10,7 @@ from devicelab.base.named_parts import NamedParts
 from devicelab.display import canvas
 from devicelab.display.text import format_value
 from devicelab.display.view import Block, Chart, Picture, Table, View, Viewable
-from devicelab.standin.state import STAND_IN
+from devicelab.standin.device import DEVICE
 from devicelab.standin.use_gpu import STAND_IN_NOTE
 
 DARK_COLOURS = canvas.COLOURS[:5]  # the later ones are too pale for a label
@@ -41,7 +41,7 @@ class Steps(Viewable, NamedParts[Step]):
     """
 
     title: str
-    stand_in: bool = field(default_factory=lambda: STAND_IN.is_on)
+    stand_in: bool = field(default_factory=lambda: DEVICE.is_on)
 
     part_noun = "step"
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from devicelab.base.errors import LabError
 from devicelab.display.output_area import working
 from devicelab.display.view import Block, Table, View, Viewable
-from devicelab.standin.state import STAND_IN
+from devicelab.standin.device import DEVICE
 from devicelab.standin.use_gpu import STAND_IN_NOTE
 
 MAX_STABLE_SPREAD = 0.1  # torch.utils.benchmark warns from the same figure
@@ -84,7 +84,7 @@ def _time(work: Callable[[], object], seconds: float) -> Timing:
     launches, completions = zip(*blocks, strict=True)
     low, median, high = statistics.quantiles(completions, n=4, method="inclusive")
     spread = (high - low) / median
-    return Timing(first_ms, statistics.median(launches), median, spread, calls * len(blocks), STAND_IN.is_on)
+    return Timing(first_ms, statistics.median(launches), median, spread, calls * len(blocks), DEVICE.is_on)
 
 
 def _time_block(work: Callable[[], object], calls: int) -> tuple[float, float]:
@@ -101,7 +101,7 @@ def _time_block(work: Callable[[], object], calls: int) -> tuple[float, float]:
 def _wait_for_devices() -> None:
     """Wait for every queue of each framework that is loaded, without starting one that is not in use."""
     if torch := sys.modules.get("torch"):
-        if STAND_IN.is_on:
+        if DEVICE.is_on:
             torch.cuda.synchronize()
         elif torch.cuda.is_initialized():
             for index in range(torch.cuda.device_count()):

@@ -15,7 +15,7 @@ def time_known_work(
     timer: Callable[[Callable[[], None]], float], slow_start: bool
 ) -> tuple[object, float]:
     """Return the timer's reading, and the milliseconds that an ordinary call really took."""
-    from devicelab.standin.state import STAND_IN
+    from devicelab.standin.device import DEVICE
 
     lab.use_gpu(stand_in=True)  # even beside a real GPU, so that all learners get the same check
     needs_warm_up = slow_start
@@ -31,9 +31,9 @@ def time_known_work(
             time.sleep(WORK_SECONDS)
             real_seconds = time.perf_counter() - start
 
-    STAND_IN.stream.launch("earlier work", lambda: time.sleep(SLOW_SECONDS))
-    reading = timer(lambda: STAND_IN.stream.launch("work", kernel))
-    STAND_IN.stream.drain()
+    DEVICE.queue.launch("earlier work", lambda: time.sleep(SLOW_SECONDS))
+    reading = timer(lambda: DEVICE.queue.launch("work", kernel))
+    DEVICE.queue.drain()
     return reading, real_seconds * 1000
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import devicelab as lab
 from devicelab.lesson.feedback import Feedback
-from devicelab.tools.syncs.listen import listen
+from devicelab.standin.syncs.listen import listen
 
 TOLERANCE = 1e-4  # float32 sums differ with their order
 

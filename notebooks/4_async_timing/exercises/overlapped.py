@@ -57,7 +57,7 @@ def start_times(step: Callable[..., object]) -> tuple[list[float], list[float], 
     """Return when the GPU began each step, when the host began each load, and whether the result is right."""
     import torch
 
-    from devicelab.standin.state import STAND_IN
+    from devicelab.standin.device import DEVICE
 
     lab.use_gpu(stand_in=True)  # even beside a real GPU, so that all learners get the same check
     steps: list[float] = []
@@ -68,7 +68,7 @@ def start_times(step: Callable[..., object]) -> tuple[list[float], list[float], 
         time.sleep(PART_SECONDS)
 
     def launch() -> "Tensor":
-        STAND_IN.stream.launch("step", lambda: take_time(steps))
+        DEVICE.queue.launch("step", lambda: take_time(steps))
         return torch.ones(3, device="cuda").sum()
 
     def load_next() -> str:

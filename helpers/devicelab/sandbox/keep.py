@@ -1,0 +1,110 @@
+"""After a run, move downloads and early data out of the scratch folder. Nothing of the user's is ever replaced."""
+
+import contextlib
+import math
+import os
+import shutil
+import stat
+import sys
+import tempfile
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from devicelab.sandbox.layout import Layout, download_caches
+from devicelab.sandbox.milestones import FIRST_RESULT, FIRST_USE, Milestone
+
+
+@dataclass(frozen=True)
+class Written:
+    real: Path  # the path by which the script knew it
+    copy: Path
+    status: os.stat_result
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.status.st_mode)
+
+    @property
+    def is_data(self) -> bool:
+        """As against a pipe, a socket, or an overlay's mark for a removed file."""
+        return stat.S_ISREG(self.status.st_mode) or stat.S_ISLNK(self.status.st_mode)
+
+    def was_finished_by(self, milestone: Milestone) -> bool:
+        return self.status.st_ctime_ns < milestone.time_ns and not {self.real, self.copy} & milestone.unfinished
+
+
+def written_since(layout: Layout, started_ns: int) -> list[Written]:
+    found = []
+    for parent, folders, files in os.walk(layout.scratch):
+        for copy in (Path(parent, name) for name in folders + files):
+            with contextlib.suppress(OSError):
+                if (status := copy.lstat()).st_ctime_ns > started_ns:
+                    found.append(Written("/" / copy.relative_to(layout.scratch), copy, status))
+    return found
+
+
+def keep_downloads(layout: Layout, written: list[Written]) -> list[Path]:
+    """Return the caches that got new files."""
+    first_result = Milestone.read(layout.shared / FIRST_RESULT)
+    early = [each for each in written if each.is_data and each.was_finished_by(first_result)]
+    caches = set()
+    for cache in download_caches():
+        for each in sorted(early, key=lambda each: stat.S_ISLNK(each.status.st_mode)):  # a link after its file
+            if each.real.is_relative_to(cache) and _move_out(each.copy, each.real):
+                caches.add(cache)
+    return sorted(caches)
+
+
+def keep_early_data(layout: Layout, written: list[Written]) -> list[Path]:
+    """Keep each new file, or new folder as a whole, that was finished before the GPU's first use. Return them."""
+    first_use = Milestone.read(layout.shared / FIRST_USE)
+    if first_use.time_ns == math.inf:  # it may have failed with its data half made
+        return []
+    left_alone = (layout.folder.parent, Path(sys.prefix).resolve(), Path("/dev"), *download_caches())
+    new: defaultdict[Path, list[Written]] = defaultdict(list)
+    for each in written:
+        if any(map(each.real.is_relative_to, left_alone)):
+            continue
+        if not os.path.lexists(each.real):
+            new[_topmost_new(each.real)].append(each)
+        elif each.was_finished_by(first_use) and _hides_something(each):
+            return []  # its new files may make sense only with that change, as when it has moved a dataset
+    kept = []
+    for top, parts in new.items():
+        is_finished = all(part.was_finished_by(first_use) for part in parts)
+        is_data = all(part.is_data or part.is_folder for part in parts)
+        has_content = any(stat.S_ISREG(part.status.st_mode) and part.status.st_size for part in parts)
+        is_temporary = top.parent == Path(tempfile.gettempdir()).resolve() != Path.cwd()
+        if is_finished and is_data and has_content and not is_temporary and _move_out(layout.in_scratch(top), top):
+            kept.append(top)
+    return sorted(kept)
+
+
+def _topmost_new(path: Path) -> Path:
+    return path if os.path.lexists(path.parent) else _topmost_new(path.parent)
+
+
+def _hides_something(written: Written) -> bool:
+    if written.is_folder:  # which the overlay calls opaque, if it was removed and made again
+        return any(name.endswith("overlay.opaque") for name in os.listxattr(written.copy))
+    return written.real.lstat().st_size > 0  # an empty file is a lock
+
+
+def _move_out(copy: Path, real: Path) -> bool:
+    """It appears whole or not at all, and only if nothing has its name, which another job may have taken by now."""
+    if os.path.lexists(real):
+        return False
+    try:
+        real.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".devicelab-", dir=real.parent) as folder:
+            arrived = Path(shutil.move(copy, Path(folder, real.name)))
+            if arrived.is_symlink():
+                real.symlink_to(arrived.readlink())
+            elif arrived.is_dir():
+                arrived.rename(real)  # which fails on a folder that holds anything
+            else:
+                os.link(arrived, real)
+    except OSError:
+        return False
+    return True

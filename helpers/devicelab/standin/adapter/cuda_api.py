@@ -1,0 +1,198 @@
+"""What the stand-in puts in place of `torch.cuda` and `torch.accelerator`."""
+
+import contextlib
+import threading
+import time
+import warnings
+from collections.abc import Collection
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+import torch
+
+from devicelab.standin.adapter import emit
+from devicelab.standin.adapter.limits import limit
+from devicelab.standin.adapter.rules import AMPERE, CUDA, check_index, multiprocessors
+from devicelab.standin.consumers.queue import wait_for
+from devicelab.standin.device import DEVICE
+
+NAME = "devicelab stand-in GPU"
+
+
+def _returns(value: object) -> Any:
+    return lambda *_, **__: value
+
+
+def synchronize(device: Any = None) -> None:
+    emit.wait("explicit")
+    DEVICE.queue.drain()
+
+
+class _Timestamp(threading.Event):
+    seconds = 0.0
+
+    def take(self) -> None:
+        self.seconds = time.perf_counter()
+        self.set()
+
+
+class Event:
+    wait = _returns(None)  # one queue is always in order
+
+    def __init__(self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> None:
+        self._timing = enable_timing
+        self._reached: _Timestamp | None = None
+
+    def record(self, stream: Any = None) -> None:
+        self._reached = _Timestamp()
+        DEVICE.queue.mark(self._reached.take)
+
+    def query(self) -> bool:
+        return self._reached is None or self._reached.is_set()
+
+    def synchronize(self) -> None:
+        emit.wait("explicit")
+        if self._reached:
+            wait_for(self._reached)
+        DEVICE.queue.check()
+
+    def elapsed_time(self, end: "Event") -> float:
+        if not (self._timing and end._timing and self._reached and end._reached):
+            raise RuntimeError("Both events must be made with enable_timing=True, and recorded")
+        if not (self.query() and end.query()):
+            raise RuntimeError("Both events must be completed before calculating elapsed time (stand-in GPU)")
+        return (end._reached.seconds - self._reached.seconds) * 1000
+
+
+class Stream(contextlib.nullcontext[None]):
+    """Every stream is the one queue. That keeps each order that CUDA promises, and overlaps nothing."""
+
+    device = CUDA
+    wait_stream = wait_event = _returns(None)
+    is_capturing = _returns(False)
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        super().__init__()
+
+    def synchronize(self) -> None:
+        synchronize()
+
+    def query(self) -> bool:
+        return DEVICE.queue.is_idle
+
+    def record_event(self, event: Event | None = None) -> Event:
+        event = event or Event()
+        event.record()
+        return event
+
+
+def _properties(device: Any = None) -> SimpleNamespace:
+    check_index(device)
+    major, minor = DEVICE.card.capability
+    count, threads = multiprocessors(DEVICE.card.capability)
+    return SimpleNamespace(
+        name=NAME,
+        major=major,
+        minor=minor,
+        total_memory=DEVICE.memory.total,
+        multi_processor_count=count,
+        max_threads_per_multi_processor=threads,
+        warp_size=32,
+        is_integrated=0,
+        is_multi_gpu_board=0,
+    )
+
+
+def _is_bf16_supported(including_emulation: bool = True) -> bool:
+    return including_emulation or DEVICE.card.capability >= AMPERE
+
+
+def _refused(name: str) -> Any:
+    """A class, since libraries name some of these in annotations, which must work until one is really called."""
+
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        raise limit(f"provide {name}")
+
+    return type(name, (), {"__init__": refuse})
+
+
+def _refusing_the_rest(module: Any, provided: Collection[str]) -> dict[str, Any]:
+    """Whatever else the module offers would reach for a driver."""
+    refused = {}
+    for name in set(module.__all__) - set(provided):
+        offered = getattr(module, name, None)
+        if callable(offered) and not (isinstance(offered, type) and issubclass(offered, Exception)):
+            refused[name] = _refused(f"{module.__name__}.{name}")
+    return refused
+
+
+def _compile(model: Any = None, **_: Any) -> Any:
+    if model is None:  # used as @torch.compile(...)
+        return _compile
+    emit.remark("compile")
+    warnings.warn("The stand-in GPU can't compile, so this runs uncompiled, with the same results.", stacklevel=2)
+    return model
+
+
+def refusals(provided: list[tuple[Any, dict[str, Any]]]) -> list[tuple[Any, dict[str, Any]]]:
+    """For all of `torch.cuda` and `torch.accelerator` that is not among the replacements `provided`."""
+    found = [(torch.cuda, {"_lazy_init": _refused("this call's own way to the CUDA driver")})]
+    for module in (torch.cuda, torch.accelerator):
+        names = [name for owner, attributes in provided if owner is module for name in attributes]
+        found.append((module, _refusing_the_rest(module, names)))
+    return found
+
+
+def replacements() -> list[tuple[Any, dict[str, Any]]]:
+    """Each owner, with the attributes to give it."""
+    nothing = _returns(None)
+    shared = {
+        "is_available": _returns(True),
+        "device_count": _returns(1),
+        "synchronize": synchronize,
+        "current_stream": Stream,
+        "set_stream": nothing,
+    }
+    random = {
+        "get_rng_state": lambda *_, **__: torch.get_rng_state(),
+        "set_rng_state": lambda state, *_, **__: torch.set_rng_state(state),
+        "get_rng_state_all": lambda: [torch.get_rng_state()],
+        "set_rng_state_all": lambda states: torch.set_rng_state(states[0]),
+        "initial_seed": torch.initial_seed,
+        **dict.fromkeys(("manual_seed", "manual_seed_all", "seed", "seed_all"), nothing),
+    }
+    cuda = {
+        "Event": Event,
+        "current_device": _returns(0),
+        "set_device": check_index,
+        "get_device_name": _returns(NAME),
+        "get_device_properties": _properties,
+        "get_device_capability": lambda device=None: DEVICE.card.capability,
+        "get_arch_list": lambda: ["sm_{}{}".format(*DEVICE.card.capability)],
+        "get_allocator_backend": _returns("native"),
+        "get_sync_debug_mode": _returns(0),
+        "is_bf16_supported": _is_bf16_supported,
+        "is_tf32_supported": lambda: DEVICE.card.capability >= AMPERE,
+        "is_initialized": lambda: DEVICE.memory.is_used,
+        "is_current_stream_capturing": _returns(False),
+        **dict.fromkeys(("Stream", "StreamContext", "stream", "default_stream", "device", "device_of"), Stream),
+        **dict.fromkeys(("init", "ipc_collect", "set_sync_debug_mode"), nothing),
+    }
+    accelerator = {
+        "current_accelerator": _returns(torch.device("cuda")),
+        "device_index": Stream,
+        "empty_host_cache": nothing,
+        **dict.fromkeys(("current_device_index", "current_device_idx"), _returns(0)),
+        **dict.fromkeys(("set_device_index", "set_device_idx"), check_index),
+    }
+    markers = dict.fromkeys(("range_push", "range_pop", "range_start", "range_end", "mark"), _returns(0))
+    return [
+        (torch.cuda, shared | random | cuda),
+        (torch.cuda.random, random),
+        (torch.cuda.nvtx, markers),
+        (torch.cuda.profiler, {"start": nothing, "stop": nothing}),
+        (torch.accelerator, shared | accelerator),
+        (torch.backends.cuda, {"is_built": _returns(True)}),
+        (torch.backends.cudnn, {"is_acceptable": _returns(False)}),
+        (torch, {"compile": _compile}),
+    ]

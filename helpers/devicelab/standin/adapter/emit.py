@@ -1,0 +1,103 @@
+"""Make an event of what the program is doing now, at the user's line, and send it to the consumers."""
+
+import contextlib
+import itertools
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
+
+import torch
+
+from devicelab.standin.blame import INSTALLED, OWN_FOLDER, blame_the_caller
+from devicelab.standin.consumers.memory import OutOfMemoryError
+from devicelab.standin.events import EVENTS, Allocate, Free, Label, Op, Part, Remark, TensorSpec, Wait
+
+# A wait inside a library's function of one of these names has advice of its own.
+CONTEXT_BY_FUNCTION = {
+    "_apply": "move",
+    "load_state_dict": "move",
+    "_load": "move",
+    "save": "save",
+    "save_file": "save",
+    "save_pretrained": "save",
+    "_maybe_opt_step": "scaler",
+}
+
+_is_extra: ContextVar[bool] = ContextVar("is_extra", default=False)
+_ids = itertools.count()
+
+
+class Allocation:
+    """What a tensor shares with its views. The memory is free once the last of them has dropped this."""
+
+    def __init__(self, part: Part) -> None:
+        self.id, self.part = next(_ids), part
+        self.made_up = False  # whether its values are missing, or come from ones that were
+        self.is_counted = False
+        self._deferred, self._free = EVENTS.deferred, Free(self.id)  # at exit, the module's names may go first
+
+    def label(self, part: Part) -> None:
+        self.part = part
+        if self.is_counted:
+            EVENTS.emit(Label(self.id, part))
+
+    def __del__(self) -> None:
+        if self.is_counted:
+            self._deferred.append(self._free)
+
+
+def allocate(size: int, part: Part = "other", like: torch.Tensor | None = None, op: str = "") -> Allocation:
+    """`like` has the shape and type of the tensor that the memory is for, and `op` names what made it."""
+    allocation = Allocation(part)
+    if size and not _is_extra.get():
+        tensor, line = None if like is None else _spec(like), blame_the_caller()
+        try:
+            EVENTS.emit(Allocate(allocation.id, size, line, part, tensor, op, in_backward(), torch.is_grad_enabled()))
+        except OutOfMemoryError as error:
+            raise torch.OutOfMemoryError(str(error)) from None
+        allocation.is_counted = True
+    return allocation
+
+
+def op(
+    name: str, inputs: Iterable[torch.Tensor], outputs: Iterable[torch.Tensor], work: Callable[[], object] | None = None
+) -> None:
+    specs = tuple(map(_spec, inputs)), tuple(map(_spec, outputs))
+    EVENTS.emit(Op(name, *specs, blame_the_caller(), _is_extra.get(), work))
+
+
+def wait(kind: str) -> None:
+    EVENTS.emit(wait_here(kind))
+
+
+def wait_here(kind: str) -> Wait:
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        file, function = frame.f_code.co_filename, frame.f_code.co_name
+        if function in CONTEXT_BY_FUNCTION and INSTALLED in file and not file.startswith(OWN_FOLDER):
+            return Wait(kind, blame_the_caller(), CONTEXT_BY_FUNCTION[function])
+    return Wait(kind, blame_the_caller())
+
+
+def remark(topic: str) -> None:
+    EVENTS.emit(Remark(topic, blame_the_caller()))
+
+
+@contextlib.contextmanager
+def extra_work() -> Iterator[None]:
+    """For what the stand-in needs, and a GPU's own kernel would not. Its memory is not counted."""
+    token = _is_extra.set(True)
+    try:
+        yield
+    finally:
+        _is_extra.reset(token)
+
+
+def in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def _spec(tensor: torch.Tensor) -> TensorSpec:
+    with torch._C.DisableTorchFunction():
+        dtype = tensor.dtype
+        return TensorSpec(tuple(tensor.shape), tensor.stride(), str(dtype).removeprefix("torch."), dtype.itemsize)

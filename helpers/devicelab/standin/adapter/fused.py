@@ -1,0 +1,154 @@
+"""The ops for which CUDA has one kernel, where the CPU takes several steps and keeps more for the backward pass.
+
+Each gives the CPU's values, and is counted as CUDA would keep it.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from devicelab.standin.adapter import emit, rules
+from devicelab.standin.adapter.tensor import Queued
+from devicelab.standin.device import DEVICE
+
+ATEN = torch.ops.aten
+FLOAT32_BYTES = 4
+# From aten/src/ATen/native/transformers/cuda/sdp_utils.cpp.
+MAX_FLASH_HEAD = 256
+HEAD_ALIGNMENT_BYTES = 16
+
+
+def kernels() -> dict[str, Any]:
+    """Each op's name, with the kernel to give it. It gets the CPU's tensors too, and passes them on."""
+    ours = {"dropout": _dropout, "rms_norm": _rms_norm, "scaled_dot_product_attention": _attention}
+    return {name: functools.partial(_for_our_tensors, name, kernel) for name, kernel in ours.items()}
+
+
+def _for_our_tensors(name: str, kernel: Any, *args: Any, **kwargs: Any) -> Any:
+    with torch._C.DisableTorchFunction():
+        return kernel(*args, **kwargs) if isinstance(args[0], Queued) else _in_steps(name, *args, **kwargs)
+
+
+def _in_steps(name: str, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch's own version of the op, as the CPU runs it."""
+    return getattr(ATEN, name).default._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+
+class _Dropout(torch.autograd.Function):
+    """Its mask takes one byte for each element."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Any, kept_share: float) -> Any:
+        mask = ATEN.empty_like(x, dtype=torch.bool).bernoulli_(kept_share)
+        mask.allocation.label("activations")
+        ctx.scale = 1 / kept_share
+        ctx.save_for_backward(mask)
+        return (x * mask).mul_(ctx.scale)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Any) -> Any:
+        return (grad * ctx.saved_tensors[0]).mul_(ctx.scale), None
+
+
+def _dropout(x: Any, p: float, train: bool) -> Any:
+    if train and 0 < p < 1:
+        return _Dropout.apply(x, 1 - p)
+    return _in_steps("dropout", x, p, train)
+
+
+@dataclass(frozen=True)
+class _Kernel:
+    compute: Callable[..., Any]
+    row_count: int  # it keeps one float32 statistic for each row
+    keeps_result: bool = False
+    backward_scratch_bytes: int = 0
+
+
+class _OneKernel(torch.autograd.Function):
+    """It keeps its inputs and a statistic, and the backward pass computes the rest again, with the same dropout."""
+
+    @staticmethod
+    def forward(ctx: Any, kernel: _Kernel, result: Callable[[], Any], *inputs: Any) -> Any:
+        ctx.kernel, ctx.random_state = kernel, torch.get_rng_state()
+        with emit.extra_work():
+            values = kernel.compute(*inputs)
+        output = result().copy_(values)
+        statistic = ATEN.new_empty(output, [kernel.row_count], dtype=torch.float32)
+        output.allocation.label("activations")
+        statistic.allocation.label("activations")
+        ctx.save_for_backward(*inputs, statistic, output if kernel.keeps_result else None)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, grad: Any) -> Any:
+        *saved, _, _ = ctx.saved_tensors
+        needed = ctx.needs_input_grad[2:]
+        create_graph = torch.is_grad_enabled()
+        no_autocast = torch._C._ExcludeDispatchKeyGuard(rules.AUTOCAST_KEY)
+        with emit.extra_work(), torch.enable_grad(), torch.random.fork_rng(devices=[]), no_autocast:
+            torch.set_rng_state(ctx.random_state)
+            inputs = [each.view_as(each) if need else each for each, need in zip(saved, needed, strict=True)]
+            wanted = [each for each, need in zip(inputs, needed, strict=True) if need]
+            found = list(torch.autograd.grad(ctx.kernel.compute(*inputs), wanted, grad, create_graph=create_graph))
+        _scratch = emit.allocate(ctx.kernel.backward_scratch_bytes)  # until this returns
+        return None, None, *[found.pop(0).clone() if need else None for need in needed]
+
+
+def _rms_norm(x: Any, shape: list[int], weight: Any = None, eps: float | None = None) -> Any:
+    def compute(x: Any, weight: Any) -> Any:
+        return _in_steps("rms_norm", x, shape, weight, eps)
+
+    if weight is not None and weight.dtype != x.dtype:
+        return compute(x, weight)
+    kernel = _Kernel(compute, row_count=x.shape[: -len(shape)].numel())
+    return _OneKernel.apply(kernel, lambda: ATEN.new_empty(x, x.shape), x, weight)
+
+
+def _attention(
+    q: Any, k: Any, v: Any, attn_mask: Any = None, dropout_p: float = 0.0, is_causal: bool = False, **options: Any
+) -> Any:
+    if attn_mask is not None and attn_mask.dtype == torch.bool:
+        attn_mask = ATEN.full_like(attn_mask, -torch.inf, dtype=q.dtype).masked_fill_(attn_mask, 0)
+    if not _can_fuse(q, k, v, attn_mask, is_causal):
+        return ATEN._scaled_dot_product_attention_math(q, k, v, attn_mask, dropout_p, is_causal, **options)[0]
+    if DEVICE.shapes_only:
+        dropout_p = 0.0  # which changes no shape, and spares the CPU a mask as large as the scores
+
+    def compute(*inputs: Any) -> Any:
+        with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
+            return _in_steps("scaled_dot_product_attention", *inputs, dropout_p, is_causal, **options)
+
+    def result() -> Any:  # laid out so that joining the heads needs no copy
+        batch, heads, length, _ = q.shape
+        width = v.shape[-1]
+        strides = [length * heads * width, width, heads * width, 1]
+        return ATEN.new_empty_strided(q, [batch, heads, length, width], strides)
+
+    kernel = _Kernel(compute, q.shape[:-1].numel(), keeps_result=True, backward_scratch_bytes=q.numel() * FLOAT32_BYTES)
+    return _OneKernel.apply(kernel, result, q, k, v, attn_mask)
+
+
+def _can_fuse(q: Any, k: Any, v: Any, mask: Any, is_causal: bool) -> bool:
+    """Whether CUDA would choose flash attention or the memory-efficient kernel, and not write out the scores."""
+    if any(each.dim() != 4 or each.stride(-1) != 1 or len(each) != len(q) or not each.numel() for each in (q, k, v)):
+        return False
+    is_recent = DEVICE.card.capability >= rules.AMPERE
+    flash = (
+        torch.backends.cuda.flash_sdp_enabled()
+        and is_recent
+        and q.dtype in rules.HALVES
+        and mask is None
+        and q.shape[-1] == v.shape[-1] <= MAX_FLASH_HEAD
+        and not (is_causal and q.shape[2] != k.shape[2])
+    )
+    efficient = (
+        torch.backends.cuda.mem_efficient_sdp_enabled()
+        and (q.dtype in (torch.float16, torch.float32) or (q.dtype == torch.bfloat16 and is_recent))
+        and q.shape[1] == k.shape[1]
+        and all(each.shape[-1] * each.element_size() % HEAD_ALIGNMENT_BYTES == 0 for each in (q, v))
+    )
+    return bool(flash or efficient)

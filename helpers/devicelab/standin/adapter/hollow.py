@@ -1,0 +1,93 @@
+"""With `shapes_only`: a tensor on the host that has no storage. A model too large for this machine is built of them."""
+
+from typing import Any
+
+import torch
+
+from devicelab.base.errors import LabError
+from devicelab.standin.adapter import emit
+from devicelab.standin.adapter.arguments import map_tensors
+from devicelab.standin.adapter.limits import skipped_work
+from devicelab.standin.adapter.made_up import made_up_like, one_number_as
+from devicelab.standin.adapter.ops import allocate_like, describe, meta_results
+from devicelab.standin.device import DEVICE
+
+
+class Hollow(torch.Tensor):
+    """Writes to it are dropped, what is computed from it is hollow too, and what is read from it is made up."""
+
+    buffer: torch.Tensor  # on the meta device
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @staticmethod
+    def __new__(cls: Any, like: torch.Tensor) -> "Hollow":
+        layout: Any = {"strides": like.stride(), "dtype": like.dtype}
+        tensor: Hollow = torch.Tensor._make_wrapper_subclass(cls, like.shape, device=torch.device("cpu"), **layout)
+        tensor.buffer = allocate_like(like, "meta")
+        emit.remark("first-use")
+        return tensor
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        op, kwargs = describe(func), kwargs or {}
+        if op.in_place and not (op.is_view or op.reshapes):
+            return op.in_place_result(op.written_tensors(args, kwargs))
+        if op.name == "_local_scalar_dense":
+            return _read(made_up_like(args[0])).item()
+        if op.name in ("equal", "allclose"):
+            return args[0] is args[1]
+        try:
+            with torch._C.DisableTorchFunction():
+                shapes = meta_results(func, args, kwargs)
+        except NotImplementedError:
+            shapes = None
+        if shapes is None or op.reshapes:
+            raise skipped_work(f"run {func} on a large tensor whose values it doesn't keep")
+        return shapes if kwargs.get("device") == torch.device("meta") else map_tensors(cls, shapes)
+
+    def data_ptr(self) -> int:
+        return id(self.buffer)
+
+    def untyped_storage(self) -> Any:
+        return storage_at(self.data_ptr(), self.nbytes)
+
+    def numpy(self, *, force: bool = False) -> Any:
+        return _read(made_up_like(self)).numpy()
+
+    def tolist(self) -> Any:
+        return _read(one_number_as(self)).tolist()
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
+        return f"tensor(..., size={tuple(self.shape)}, dtype={self.dtype}) [no values]"
+
+    def __format__(self, format_spec: str) -> str:
+        return format(self.item(), format_spec) if self.dim() == 0 else object.__format__(self, format_spec)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        twin = Hollow(self).requires_grad_(self.requires_grad)
+        vars(twin).update({name: value for name, value in vars(self).items() if name != "buffer"})
+        return twin
+
+    def __reduce_ex__(self, proto: Any) -> Any:
+        check_may_save_made_up()
+        plain = one_number_as(self)
+        if isinstance(self, torch.nn.Parameter):
+            plain = torch.Tensor._make_subclass(torch.nn.Parameter, plain, self.requires_grad)
+        return plain.__reduce_ex__(proto)
+
+
+def _read(made_up: torch.Tensor) -> torch.Tensor:
+    emit.remark("first-result")
+    return made_up
+
+
+def storage_at(address: int, size: int) -> Any:
+    """One with no bytes. Libraries find tied weights by comparing addresses."""
+    return torch._C._construct_storage_from_data_pointer(address, torch.device("meta"), size)
+
+
+def check_may_save_made_up() -> None:
+    emit.remark("first-result")
+    if not DEVICE.is_sandboxed:
+        raise LabError("With `shapes_only`, this tensor's values are made up, so it can't be saved.")

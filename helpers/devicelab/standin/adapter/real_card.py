@@ -1,0 +1,81 @@
+"""Hear a real card's waits. PyTorch's debug mode warns of each, except a wait for an event or a whole device."""
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+
+from devicelab.standin.adapter import emit
+from devicelab.standin.adapter.check import check_pytorch
+from devicelab.standin.events import Consumer
+
+SYNC_WARNING = "called a synchronizing CUDA operation"
+WARN = 1  # the debug mode's level
+
+
+@contextlib.contextmanager
+def listening(consumer: Consumer) -> Iterator[None]:
+    check_pytorch("real_card")
+
+    def noting(owner: Any) -> contextlib.AbstractContextManager[object]:
+        synchronize = owner.synchronize
+
+        def noted(*arguments: Any, **options: Any) -> None:
+            consumer(emit.wait_here("explicit"))
+            synchronize(*arguments, **options)
+
+        return mock.patch.object(owner, "synchronize", noted)
+
+    level = torch._C._cuda_get_sync_debug_mode()  # the public functions would start CUDA
+    with (
+        _hearing_warnings(lambda: consumer(emit.wait_here("driver"))),
+        noting(torch.cuda),
+        noting(torch.cuda.Event),
+        noting(torch.accelerator) if hasattr(torch, "accelerator") else contextlib.nullcontext(),  # from 2.6 on
+        mock.patch.object(torch.cuda, "set_sync_debug_mode", lambda debug_mode: None),  # it would switch us off
+    ):
+        warnings.filterwarnings("ignore", "Synchronization debug mode")
+        torch._C._cuda_set_sync_debug_mode(WARN)
+        try:
+            yield
+        finally:
+            torch._C._cuda_set_sync_debug_mode(level)
+
+
+def remark_on_first_use() -> None:
+    torch.cuda._lazy_call(lambda: emit.remark("first-use"))
+
+
+@contextlib.contextmanager
+def _hearing_warnings(on_warning: Callable[[], None]) -> Iterator[None]:
+    """Hear each warning of a wait, however the code silences, records or logs its warnings. The rest go its way."""
+    add_filter = warnings.filterwarnings
+    show = vars(warnings)["_showwarnmsg"]  # Python calls this, and this calls whatever has replaced `showwarning`
+
+    def hear_or_show(warning: warnings.WarningMessage) -> None:
+        if SYNC_WARNING in str(warning.message):
+            on_warning()
+        else:
+            show(warning)
+
+    def keeping_ours_first(change_filters: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(change_filters)
+        def change(*arguments: Any, **options: Any) -> None:
+            change_filters(*arguments, **options)
+            add_filter("always", f".*{SYNC_WARNING}")
+
+        return change
+
+    with (
+        warnings.catch_warnings(),
+        mock.patch.object(warnings, "_showwarnmsg", hear_or_show),
+        mock.patch.object(warnings, "filterwarnings", keeping_ours_first(warnings.filterwarnings)),
+        mock.patch.object(warnings, "simplefilter", keeping_ours_first(warnings.simplefilter)),
+        mock.patch.object(warnings, "resetwarnings", keeping_ours_first(warnings.resetwarnings)),
+    ):
+        add_filter("always", f".*{SYNC_WARNING}")
+        yield

@@ -1,0 +1,76 @@
+"""What the two ends share: the job to run, and a journal of what happened, in one temporary folder."""
+
+import contextlib
+import os
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from devicelab.base.errors import LabError
+from devicelab.base.files import NO_ROOM
+from devicelab.builds.card_memory import sizes_gib
+from devicelab.builds.cards import capability_of
+from devicelab.standin.consumers.memory import ModelledCard, modelled_card
+
+JOB_FILE = "job"
+STOP_FILE = "stop"  # made by a process that has seen enough, and now waits to be ended
+NO_ROOM_STATUS = 74  # EX_IOERR. The script's own temporary files may be gone by the time that we look for room
+
+
+@dataclass(frozen=True)
+class Job:
+    observer: str  # a module, whose `observe(process)` is called in each process, and returns what sums that process up
+    target: str
+    arguments: tuple[str, ...]
+    is_module: bool
+    steps: int | None  # None lets it run to its end
+    card: ModelledCard
+    sandbox: bool
+
+    def __post_init__(self) -> None:
+        if self.steps is not None and not (isinstance(self.steps, int) and self.steps > 0):
+            raise LabError(f"The number of steps must be a whole number above zero, not {self.steps!r}")
+        if self.is_module and not all(part.isidentifier() for part in self.target.split(".")):
+            raise LabError(f"{self.target} is not the name of a module. Write it with dots, as in package.train")
+        if not self.is_module and not os.path.isfile(self.target):
+            raise LabError(f"There is no script at {self.target}. Give the path of a Python file.")
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A process ended badly."""
+
+    message: str
+    is_bad_input: bool = False
+
+
+def cards_named(gpu: str | None, memory_gib: float | None) -> list[ModelledCard]:
+    """One for each size in which the card is sold, the smallest first. `memory_gib` overrules the table."""
+    capability = capability_of(str(gpu)) if gpu is not None else None
+    if gpu is None or memory_gib is not None:
+        return [modelled_card(memory_gib, capability)]
+    sizes = sizes_gib(str(gpu))
+    if not sizes:
+        raise LabError(f"The memory of {gpu!r} is not in the table of cards. Give it too, as in --memory-gib 12")
+    return [modelled_card(size, capability) for size in sizes]
+
+
+def write_event(folder: Path, event: object) -> None:
+    """At once, so that it outlives a process that is killed. Each process has its own file."""
+    try:
+        with (folder / f"{os.getpid()}.events").open("ab") as file:
+            pickle.dump(event, file)
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        os._exit(NO_ROOM_STATUS)
+
+
+def read_events(folder: Path) -> list[Any]:
+    events = []
+    for path in sorted(folder.glob("*.events")):
+        with path.open("rb") as file, contextlib.suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                events.append(pickle.load(file))
+    return events

@@ -1,0 +1,137 @@
+"""Put the observer into one of a script's processes, and into each that `multiprocessing` starts from there."""
+
+import contextlib
+import importlib
+import multiprocessing.process
+import multiprocessing.spawn
+import os
+import pickle
+import sys
+import threading
+from pathlib import Path
+from typing import Any, NoReturn
+
+from devicelab.sandbox.milestones import mark_first_result, mark_first_use
+from devicelab.sandbox.working_copy import COPY_ROOT
+from devicelab.standin.adapter import emit, rendezvous
+from devicelab.standin.adapter.step_counter import StepCounter
+from devicelab.standin.blame import blame_the_caller, describe_error
+from devicelab.standin.consumers.queue import Queue
+from devicelab.standin.device import DEVICE
+from devicelab.standin.events import EVENTS, Allocate, Event, Remark, Step, Wait
+from devicelab.standin.script.job import JOB_FILE, STOP_FILE, Failure, Job, write_event
+from devicelab.standin.script.remarks import Noted
+from devicelab.standin.wrap import wrap
+
+
+class ObservedProcess:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.job: Job = pickle.loads((folder / JOB_FILE).read_bytes())
+        self.lasting = contextlib.ExitStack()  # for what an observer sets up. It is never closed
+        self.steps = StepCounter(EVENTS.emit, self.job.steps, self.stop)
+        self.steps.follow_backward_passes()
+        self._topics: set[str] = set()
+        EVENTS.consumers.append(self._note_remarks)
+        if self.job.sandbox:
+            DEVICE.is_sandboxed = True
+            EVENTS.consumers.append(self._mark_milestones)
+        self._summarize = importlib.import_module(self.job.observer).observe(self)
+
+    def _note_remarks(self, event: Event) -> None:
+        if isinstance(event, Remark) and event.topic not in self._topics:
+            self.write(Noted(event.topic, str(event.line.place), event.line.place.code))
+            self._topics.add(event.topic)
+
+    def _mark_milestones(self, event: Event) -> None:
+        match event:
+            case Wait(kind="upload") | Wait(kind="driver", context="move"):  # a real GPU doesn't say which way it went
+                return
+            case Wait() | Remark(topic="first-result") | Step():  # a step too, since a run cut short is no real one
+                mark_first_result(self.folder)
+            case Allocate() | Remark(topic="first-use" | "memory-read"):
+                mark_first_use(self.folder)
+
+    def write(self, event: object) -> None:
+        if event is not None:
+            write_event(self.folder, event)
+
+    def finish(self) -> None:
+        self.write(self._summarize())
+
+    def stop(self) -> NoReturn:
+        """End the whole script. An exception would not do: scripts catch them, and then save a checkpoint."""
+        self.finish()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        (self.folder / STOP_FILE).touch()
+        while True:
+            threading.Event().wait()
+
+
+def attach(folder: Path) -> ObservedProcess:
+    process = ObservedProcess(folder)
+    if DEVICE.is_on:
+        os.environ["USE_HUB_KERNELS"] = "NO"  # or transformers would download CUDA kernels, which only a card can run
+    multiprocessing.current_process()._config["tempdir"] = str(folder)  # type: ignore[attr-defined]  # it may be killed
+    if COPY_ROOT:
+        rendezvous.meet_in_a_file(folder)
+    _follow_into_spawned(folder)
+    _finish_children(process)
+    _report_failed_threads(process)
+    sys.addaudithook(_remark_on_other_programs)
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=_allow_gpu_if_unused)
+    return process
+
+
+class _AttachOnArrival:
+    """A spawned process unpickles this before it imports the script."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return attach, (self.folder,)
+
+
+def _follow_into_spawned(folder: Path) -> None:
+    def get_preparation_data(original: Any, name: str) -> dict[str, Any]:
+        return {**original(name), "devicelab": _AttachOnArrival(folder)}
+
+    wrap(multiprocessing.spawn, "get_preparation_data", get_preparation_data)
+
+
+def _finish_children(process: ObservedProcess) -> None:
+    """A child runs no exit handlers, and a script may never look at how its children ended."""
+
+    def bootstrap(original: Any, child: Any, *args: Any, **kwargs: Any) -> int:
+        status: int = original(child, *args, **kwargs)
+        if status:
+            process.write(Failure(f"Its child process {child.name} ended with status {status}"))
+        process.finish()
+        return status
+
+    wrap(multiprocessing.process.BaseProcess, "_bootstrap", bootstrap)
+
+
+def _report_failed_threads(process: ObservedProcess) -> None:
+    def excepthook(original: Any, failure: threading.ExceptHookArgs) -> None:
+        original(failure)
+        if isinstance(failure.exc_value, Exception):
+            process.write(Failure(f"One of its threads failed. {describe_error(failure.exc_value)}"))
+
+    wrap(threading, "excepthook", excepthook)
+
+
+def _remark_on_other_programs(event: str, _: tuple[Any, ...]) -> None:
+    if event in ("os.system", "subprocess.Popen"):
+        found = blame_the_caller()
+        if found.place.line and not (found.called_from or found.in_pytorch):  # libraries ask `git` all the time
+            emit.remark("other-program")
+
+
+def _allow_gpu_if_unused() -> None:
+    """As with CUDA, a forked process may use the GPU if its parent has not yet."""
+    if not DEVICE.memory.is_used:
+        DEVICE.queue = Queue()

@@ -1,0 +1,119 @@
+"""What `syncs` found, and how it looks."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from devicelab.display.text import format_value, plural
+from devicelab.display.view import Block, Code, Note, Table, View, Viewable
+from devicelab.standin.blame import short_name
+from devicelab.standin.use_gpu import STAND_IN_NOTE
+
+Stage = Literal["loop", "once", "set-up", "saving"]
+
+APART = {"set-up": "Set-up, which is paid for once", "saving": "Saving, which costs little if it is rare"}
+
+
+@dataclass(frozen=True)
+class Sync(Viewable):
+    """A line that makes the host wait, in your code or in a library other than PyTorch.
+
+    Attributes:
+        file, line, code: Its file or its cell in a notebook, its number from 1, and its text.
+        count: How many times it waited.
+        reason, fix: Why it waits, and what to write in its place.
+        inside: Where it only called PyTorch's Python code, up to five lines there that waited, commonest first.
+        stage: "loop" if it waited in more than one training step, or if there were no steps to tell by. Otherwise
+            "set-up" (before the first backward pass, or moving a model), "saving" or "once".
+        per_step: For a line in the loop, its waits for each step. Otherwise None.
+        called_from: For a library's line, the line of yours that led to it. Otherwise None.
+    """
+
+    file: str
+    line: int
+    count: int
+    code: str
+    reason: str
+    fix: str
+    inside: tuple[str, ...]
+    stage: Stage = "loop"
+    per_step: float | None = None
+    called_from: str | None = None
+
+    @property
+    def _where(self) -> str:
+        return f"{short_name(self.file)}, line {self.line}"
+
+    def view(self) -> View:
+        blocks: list[Block] = [Code(self.code), f"Why: {self.reason}.", f"Instead: {self.fix}."]
+        if self.called_from:
+            blocks.append(Note(f"Called from {self.called_from}"))
+        if self.inside:
+            blocks.append(Note(f"Inside: {', '.join(self.inside)}"))
+        title = f"{plural(self.count, 'wait')} at {self._where}"
+        if self.stage == "once":
+            return View(f"{title}: not repeated from step to step", blocks, "plain")
+        return View(f"{title}: {_a_step(self.per_step)}" if self.per_step else title, blocks, "unsure")
+
+
+@dataclass(frozen=True)
+class SyncReport(Viewable):
+    """The waits of a script or a block.
+
+    Attributes:
+        syncs: The lines that waited: those in the loop first, and within each stage the most frequent first.
+        stand_in: Whether it ran on the stand-in GPU.
+        error: Why a script stopped early, or None. The waits up to that point are still listed.
+        notes: What else to know, such as why an NVIDIA card in this machine went unused.
+        steps: How many training steps it took.
+        used_gpu: Whether it was seen to use the GPU. If not, an empty list says nothing.
+        interrupted: Whether Ctrl-C ended it.
+    """
+
+    syncs: list[Sync] = field(default_factory=list)
+    stand_in: bool = False
+    error: str | None = None
+    notes: tuple[str, ...] = ()
+    steps: int = 0
+    used_gpu: bool = False
+    interrupted: bool = False
+
+    @property
+    def total(self) -> int:
+        """How many times the host waited, over all lines."""
+        return sum(sync.count for sync in self.syncs)
+
+    def view(self) -> View:
+        blocks: list[Block] = [STAND_IN_NOTE] if self.stand_in else []
+        blocks.extend(self.notes)
+        blocks.extend(sync.view() for sync in self.syncs if sync.stage not in APART)
+        for stage, heading in APART.items():
+            rows = [
+                (f"{plural(sync.count, 'wait')} at {sync._where}", sync.code)
+                for sync in self.syncs
+                if sync.stage == stage
+            ]
+            if rows:
+                blocks.append(View(heading, [Table((), rows)], "plain"))
+        if self.error:
+            title = "The script stopped early, so this list may be short" if self.syncs else "What stopped it"
+            blocks.append(View(title, [Code(self.error)], "bad"))
+        return View(self._title(), blocks)
+
+    def _title(self) -> str:
+        if not self.syncs and self.error:
+            return "Nothing was observed: the script stopped early"
+        if not self.syncs:
+            return (
+                "The host never waited for the GPU"
+                if self.used_gpu
+                else "Nothing was observed: no use of the GPU was seen"
+            )
+        title = f"The host waited {plural(self.total, 'time')}, at {plural(len(self.syncs), 'line')}"
+        if self.steps < 2:
+            return title
+        per_step = sum(sync.per_step or 0 for sync in self.syncs)
+        return f"{title}. In the loop: {_a_step(per_step) if per_step else 'none'}, over {self.steps:,} steps"
+
+
+def _a_step(waits: float) -> str:
+    return f"{format_value(int(waits) if waits == int(waits) else waits)} a step"

@@ -1,0 +1,107 @@
+"""List the waits of a script or of a block of code."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import overload
+
+from devicelab.base.errors import LabError
+from devicelab.base.files import STDERR
+from devicelab.display.output_area import live_output, show_once
+from devicelab.display.shell import notebook_shell
+from devicelab.standin.consumers.waits import WaitInStep
+from devicelab.standin.script.job import Job, cards_named
+from devicelab.standin.script.launch import Outcome, run_job
+from devicelab.standin.script.remarks import Noted, in_sentences
+from devicelab.standin.syncs.listen import Began, Progress, listen
+from devicelab.standin.syncs.report import SyncReport
+from devicelab.standin.syncs.tally import tally
+
+NOTES = {
+    "memory-read": "The figures of GPU memory that the script read were modelled, not measured.",
+    "unknown-waits": "A card may also wait at {where}. The stand-in can't tell, for that op.",
+    "other-program": "At {where} it started another program, whose waits are not listed.",
+}
+
+
+@overload
+def syncs() -> contextlib.AbstractContextManager[SyncReport]: ...
+@overload
+def syncs(
+    script: str | Path,
+    *arguments: str,
+    module: bool = False,
+    steps: int | None = None,
+    gpu: str | None = None,
+    memory_gib: float | None = None,
+    output_to_stderr: bool = False,
+    sandbox: bool = True,
+) -> SyncReport: ...
+def syncs(
+    script: str | Path | None = None,
+    *arguments: str,
+    module: bool = False,
+    steps: int | None = None,
+    gpu: str | None = None,
+    memory_gib: float | None = None,
+    output_to_stderr: bool = False,
+    sandbox: bool = True,
+) -> SyncReport | contextlib.AbstractContextManager[SyncReport]:
+    """List the lines that make the host wait for the GPU, in a PyTorch script or in a `with` block.
+
+    With no GPU that PyTorch can use, the code runs on the stand-in. After a block, PyTorch is as it was before. Tensors
+    that the block put on the stand-in can still be read, computed with, moved with `.cpu()` or used in a later block.
+
+    Args:
+        script: A Python file to run in a new process. Ctrl-C ends it, and gives the waits so far. Leave it out for a
+            block. When that ends, its report is filled and shown: in a notebook, or else on standard error.
+        *arguments: The script's own.
+        module: Take `script` for a module's name, as `python -m` does.
+        steps: End the script after this many optimizer steps.
+        gpu, memory_gib: Run the script on the stand-in, as a card of this name or size, which can run out of memory.
+        output_to_stderr: Send what the script prints to standard error.
+        sandbox: False lets the script write and upload for real. A system that has no sandbox, as Windows, needs that.
+            A block is never in one.
+
+    >>> import torch
+    >>> with lab.syncs() as found:
+    ...     total = torch.ones(3, device="cuda").sum().item()
+    >>> found.total
+    1
+    """
+    if script is None:
+        if module or (steps, gpu, memory_gib) != (None, None, None):
+            raise LabError("`module`, `steps`, `gpu` and `memory_gib` are for a script, and not for a `with` block")
+        return _listen_and_show()
+    if not module and Path(script).suffix == ".ipynb":
+        raise LabError(f"{script} is a notebook. Inside it, put the code under `with lab.syncs() as found:`")
+    card = cards_named(gpu, memory_gib)[0]
+    job = Job(listen.__module__, str(script), tuple(map(str, arguments)), module, steps, card, sandbox)
+    with live_output(Path(script).name) as output:
+        return _report(run_job(job, STDERR if output_to_stderr else output, output))
+
+
+def _report(outcome: Outcome) -> SyncReport:
+    began = next(iter(outcome.all_of(Began)), Began(stand_in=False, notes=()))
+    waits, progress = outcome.all_of(WaitInStep), outcome.all_of(Progress)
+    steps = max((each.steps for each in progress), default=0)
+    return SyncReport(
+        syncs=tally(waits, steps),
+        stand_in=began.stand_in,
+        error=outcome.error,
+        notes=(*began.notes, *in_sentences(outcome.all_of(Noted), NOTES), *outcome.notes),
+        steps=steps,
+        used_gpu=bool(waits or progress),
+        interrupted=outcome.interrupted,
+    )
+
+
+@contextlib.contextmanager
+def _listen_and_show() -> Iterator[SyncReport]:
+    with listen() as report:
+        yield report
+    if notebook_shell():
+        show_once(report)
+    else:
+        print(report, file=sys.stderr)  # standard output is the program's own
