@@ -51,7 +51,8 @@ WAITS = {
     "masked_select": lambda t: t.values.masked_select(t.mask),
     "bincount": lambda t: t.index.bincount(),
     "inv": lambda t: torch.linalg.inv(t.square),
-    "write a number by gpu index": lambda t: t.values.__setitem__(t.index, 1.0),
+    # With only one index, PyTorch 2.16 has a kernel fill the number in.
+    "write a number by gpu indices": lambda t: t.square.__setitem__((t.index, t.index), 1.0),
     "eig": lambda t: torch.linalg.eig(t.square),
     "eigh": lambda t: torch.linalg.eigh(t.square),
     "svd": lambda t: torch.linalg.svd(t.square),

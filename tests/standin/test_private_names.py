@@ -30,7 +30,8 @@ def test_every_private_name_and_op_in_the_adapter_is_checked():
     used = set().union(*map(private_names_in, files))
     assert {name for name in used if not any(f"{each}.".startswith(f"{name}.") for each in listed)} == set()
     words = {word for file in files for word in re.findall(r'"(_[a-z]\w+)"', file.read_text(encoding="utf-8"))}
-    assert {word for word in words if hasattr(torch.ops.aten, word)} <= check.ops_with_rules()
+    ops = {word for word in words if hasattr(torch.ops.aten, word) and f"torch.ops.aten.{word}" not in listed}
+    assert ops <= check.ops_with_rules()
 
 
 @pytest.fixture

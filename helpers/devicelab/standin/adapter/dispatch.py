@@ -84,7 +84,8 @@ class Call:
         return emit.allocate(like.untyped_storage().nbytes(), part, like, self.op.name)
 
     def _would_be_in_place(self) -> bool:
-        return rules.FILLS_ZEROS_IN_PLACE.get(_autograd_node()) == self.op.name and not torch.is_grad_enabled()
+        is_the_fill = rules.FILLS_ZEROS_IN_PLACE.get(_autograd_node()) == self.op.name
+        return is_the_fill and isinstance(self.args[0], self.queued_type) and not torch.is_grad_enabled()
 
     def _buffer_of(self, tensor: Any) -> Any:
         return tensor.buffer if isinstance(tensor, self.queued_type) else tensor

@@ -67,7 +67,8 @@ def on_for_a_block() -> Iterator[None]:
 
 
 def _patch(owner: Any, replacements: dict[str, Any]) -> None:
-    _undo.enter_context(mock.patch.multiple(owner, create=True, **replacements))
+    for name, replacement in replacements.items():
+        _undo.enter_context(mock.patch.object(owner, name, replacement, create=True))
 
 
 def _patch_pytorch() -> None:

@@ -169,6 +169,10 @@ class Queued(torch.Tensor):
     def cpu(self, memory_format: Any = torch.preserve_format) -> Any:
         return move(self, "cpu", memory_format=memory_format)
 
+    def as_subclass(self, cls: Any) -> Any:
+        """`torch.load` asks for a plain tensor, and to the program this is one."""
+        return self if cls is torch.Tensor else super().as_subclass(cls)
+
     def get_device(self) -> int:
         return 0
 
