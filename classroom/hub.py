@@ -26,7 +26,7 @@ import devicelab as lab
 from devicelab.base.course import FIRST_LESSON, course_folder
 from devicelab.base.errors import LabError
 from devicelab.base.files import MIB
-from devicelab.machine.memory import memory_limit
+from devicelab.hardware.memory import memory_limit
 from devicelab.teaching.start import JUPYTER_CONFIG
 
 PROXY_BIN = Path(__file__).resolve().parents[1] / ".venv-proxy" / "bin"

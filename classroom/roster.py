@@ -18,7 +18,7 @@ from class_list import Person
 
 from devicelab.base.errors import LabError
 from devicelab.base.files import read_or_empty
-from devicelab.machine.cores import Cores
+from devicelab.hardware.cores import Cores
 
 # Above those of SSSD, FreeIPA and systemd's containers. They get no entry in /etc/passwd.
 # Each is drawn at random, so classrooms need not know of each other: two of 30 share one with a chance of 1 in 160,000.

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import devicelab as lab
-from devicelab.machine.frameworks import frameworks
+from devicelab.hardware.frameworks import frameworks
 from devicelab.tools.doctor.scrub import scrub
 
 TOPICS = {

@@ -3,6 +3,7 @@
 import dataclasses
 import doctest
 import inspect
+import pkgutil
 import re
 import subprocess
 import sys
@@ -75,5 +76,5 @@ def test_no_public_name_loads_a_framework_or_what_draws():
     assert {"torch", "tensorflow", "matplotlib", "ipywidgets", "rich"} & set(loaded) == set()
 
 
-def test_machine_is_the_function_even_after_the_part_of_that_name_is_imported():
-    assert run_python("import devicelab as lab; lab.cores(); print(callable(lab.machine))") == ["True"]
+def test_no_public_name_is_also_a_parts():
+    assert {module.name for module in pkgutil.iter_modules(lab.__path__)} & set(lab.__all__) <= {"plot"}

@@ -15,6 +15,13 @@ from .experiment.fresh import fresh as fresh
 from .experiment.growth import growth as growth
 from .experiment.inside.stage import repeat as repeat
 from .experiment.inside.stage import stage as stage
+from .hardware.choose_gpu import choose_gpu as choose_gpu
+from .hardware.confine import confine as confine
+from .hardware.cores import cores as cores
+from .hardware.gpus import gpus as gpus
+from .hardware.load import free_cores as free_cores
+from .hardware.machine import machine as machine
+from .hardware.mps_works import mps_works as mps_works
 from .lesson.claim import claim as claim
 from .lesson.download import download as download
 from .lesson.exercise import case as case
@@ -27,13 +34,6 @@ from .lesson.play import play as play
 from .lesson.predict import predict as predict
 from .lesson.progress import progress as progress
 from .lesson.recording import recording as recording
-from .machine.choose_gpu import choose_gpu as choose_gpu
-from .machine.confine import confine as confine
-from .machine.cores import cores as cores
-from .machine.gpus import gpus as gpus
-from .machine.load import free_cores as free_cores
-from .machine.machine import machine as machine
-from .machine.mps_works import mps_works as mps_works
 from .standin.fit.fit import fit as fit
 from .standin.syncs.syncs import syncs as syncs
 from .standin.use_gpu import use_gpu as use_gpu

@@ -11,8 +11,8 @@ from devicelab.builds.choose import for_set_up
 from devicelab.builds.computer import Computer
 from devicelab.builds.installed import cudnn_problem
 from devicelab.builds.pip_command import TORCH_INDEX
-from devicelab.machine.card import Card
-from devicelab.machine.frameworks import Framework
+from devicelab.hardware.card import Card
+from devicelab.hardware.frameworks import Framework
 
 OLDEST = {"torch": "2.7", "tensorflow": "2.19"}
 SECOND_CARD = "GPU-00000000-0000-0000-0000-000000000001"

@@ -14,7 +14,7 @@ from class_list import Person, read_class_list
 from conftest import ROOT, linux_only
 
 from devicelab.base.errors import LabError
-from devicelab.machine.cores import Cores
+from devicelab.hardware.cores import Cores
 
 pytestmark = linux_only
 

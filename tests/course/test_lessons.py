@@ -8,8 +8,8 @@ import pytest
 
 import devicelab as lab
 from devicelab.base.course import course_folder, notebooks_in
+from devicelab.hardware.probes import PROBES
 from devicelab.lesson.recording import recorded_claim
-from devicelab.machine.probes import PROBES
 
 NOTEBOOKS = notebooks_in(course_folder())
 every_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

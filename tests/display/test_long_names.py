@@ -8,7 +8,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import devicelab as lab
 from devicelab.display import canvas
-from devicelab.machine.memory_split import MemorySplit, Part
+from devicelab.hardware.memory_split import MemorySplit, Part
 
 CARDS = [
     "NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition",

@@ -15,7 +15,7 @@ import devicelab as lab
 from devicelab.experiment import programs
 from devicelab.experiment.outcome import signal_name
 from devicelab.experiment.tree import Tree
-from devicelab.machine.memory import MemoryLimit, room_mib
+from devicelab.hardware.memory import MemoryLimit, room_mib
 from devicelab.tools.watch import command as watch
 
 ACCESS_VIOLATION = 0xC0000005

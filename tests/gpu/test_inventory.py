@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 import devicelab as lab
-from devicelab.machine.card import Card, Inventory
-from devicelab.machine.inventory import inventory
+from devicelab.hardware.card import Card, Inventory
+from devicelab.hardware.inventory import inventory
 
 FIELDS = ("name", "uuid", "pci.bus_id", "compute_cap", "driver_version", "memory.total", "memory.used")
 DRIFT_MIB = 64  # between two readings, on a card that also draws a desktop. A driver reserves more than this

@@ -2,7 +2,7 @@
 
 import devicelab as lab
 from devicelab.experiment.run import Run, Stage
-from devicelab.machine.memory_split import MemorySplit, Part
+from devicelab.hardware.memory_split import MemorySplit, Part
 
 TOTALS_ONLY = MemorySplit((), missing="Only Linux tells.")
 

@@ -17,8 +17,8 @@ from conftest import ROOT, linux_only
 
 from devicelab.builds.choose import for_set_up
 from devicelab.builds.computer import Computer
-from devicelab.machine.card import Card
-from devicelab.machine.frameworks import Framework
+from devicelab.hardware.card import Card
+from devicelab.hardware.frameworks import Framework
 
 ENVIRONMENT_FILES = ["environment.yml", "environment-directml.yml", "classroom/environment.yml"]
 

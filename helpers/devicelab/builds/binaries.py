@@ -13,7 +13,7 @@ from devicelab.base.errors import LabError
 from devicelab.base.files import check_size
 from devicelab.builds.fatbin import Contents, DamagedError, scan
 from devicelab.builds.tables import ALIASES
-from devicelab.machine.frameworks import package_folder
+from devicelab.hardware.frameworks import package_folder
 
 MAX_UNPACKED_MIB = 32 * 1024
 MIN_LIBRARY_BYTES = 64  # smaller ones are placeholders and linker scripts

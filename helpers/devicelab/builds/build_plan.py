@@ -10,8 +10,8 @@ from devicelab.builds.releases import releases
 from devicelab.builds.tables import Release, compiles_for, wheels_of
 from devicelab.builds.targets import Capability, dotted, version
 from devicelab.display.view import Code, View, Viewable
-from devicelab.machine.cores import cores as read_cores
-from devicelab.machine.memory import memory_limit
+from devicelab.hardware.cores import cores as read_cores
+from devicelab.hardware.memory import memory_limit
 
 SPARE_MIB = 2048  # for the system and for Bazel's own server
 # The releases from which each thing holds.

@@ -16,7 +16,7 @@ from devicelab.builds.judge import build_of, driver_problem, judge, oldest_drive
 from devicelab.builds.pip_command import lacks_its_libraries, pip_words
 from devicelab.builds.tables import Release
 from devicelab.builds.targets import Capability, dotted, version
-from devicelab.machine.frameworks import Framework, cudnn_for_tensorflow, frameworks
+from devicelab.hardware.frameworks import Framework, cudnn_for_tensorflow, frameworks
 
 LAST_TF_FOR_WINDOWS = (2, 10)
 

@@ -20,8 +20,8 @@ from devicelab.builds.remedy import remedy, with_remedy
 from devicelab.builds.tables import Release
 from devicelab.builds.targets import dotted, parse_target, version
 from devicelab.display.view import Block, Note, Table, View, Viewable, finding_views
-from devicelab.machine.card import Card
-from devicelab.machine.gpus import gpus
+from devicelab.hardware.card import Card
+from devicelab.hardware.gpus import gpus
 
 Target = str | Path | Release | Sequence[str]
 

@@ -9,8 +9,8 @@ from functools import cached_property
 from devicelab.base.findings import Finding, finding
 from devicelab.builds.cards import capability_of, comes_with_arm, other_maker
 from devicelab.builds.targets import TEGRA, Capability, dotted
-from devicelab.machine.card import Card
-from devicelab.machine.inventory import inventory
+from devicelab.hardware.card import Card
+from devicelab.hardware.inventory import inventory
 
 ARM = ("aarch64", "arm64")
 

@@ -15,9 +15,9 @@ from devicelab.builds.computer import Computer
 from devicelab.builds.judge import build_of
 from devicelab.builds.remedy import with_remedy
 from devicelab.builds.targets import dotted
-from devicelab.machine.card import Card
-from devicelab.machine.frameworks import Framework, builds_without_cuda, cudnn_for_tensorflow, frameworks
-from devicelab.machine.gpus import gpus
+from devicelab.hardware.card import Card
+from devicelab.hardware.frameworks import Framework, builds_without_cuda, cudnn_for_tensorflow, frameworks
+from devicelab.hardware.gpus import gpus
 
 SET_UP_AGAIN = "In the course's folder, `python run.py --gpu` chooses the builds that suit this machine."
 

@@ -9,7 +9,7 @@ import psutil
 
 from devicelab.base.files import read_or_empty
 from devicelab.experiment.tree import GONE, ThreadKey, Tree
-from devicelab.machine import probes
+from devicelab.hardware import probes
 
 # In the command line of a worker that was not forked: Python's own, and joblib's.
 WORKER_MARKS = ("from multiprocessing.", "loky.backend.")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from devicelab.display.text import plural
-from devicelab.machine.cores import cores
+from devicelab.hardware.cores import cores
 
 # Inherited settings that would change what an experiment measures.
 BENDS_RESULTS = re.compile(

@@ -16,11 +16,11 @@ from devicelab.experiment.process import Launch, MeasuredProcess
 from devicelab.experiment.progress import Progress
 from devicelab.experiment.run import Run
 from devicelab.experiment.script import Script, name_of, script_for
-from devicelab.machine import probes
-from devicelab.machine.cores import cores as count_cores
-from devicelab.machine.idle_kernels import idle_kernels_advice
-from devicelab.machine.load import idlest
-from devicelab.machine.memory import memory_limit, room_mib
+from devicelab.hardware import probes
+from devicelab.hardware.cores import cores as count_cores
+from devicelab.hardware.idle_kernels import idle_kernels_advice
+from devicelab.hardware.load import idlest
+from devicelab.hardware.memory import memory_limit, room_mib
 
 SPARE_MIB = 100  # left free for the kernel, and for what an experiment takes between two samples
 LARGEST_EXPERIMENT_MIB = 1200  # in the course

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from devicelab.experiment.run import Stage, Thread
 from devicelab.experiment.sampler import Pace, Sampler
 from devicelab.experiment.tree import ThreadKey
-from devicelab.machine.cores import cores
-from devicelab.machine.load import LoadMeter, Reading
-from devicelab.machine.memory_split import MemorySplit, memory_split
+from devicelab.hardware.cores import cores
+from devicelab.hardware.load import LoadMeter, Reading
+from devicelab.hardware.memory_split import MemorySplit, memory_split
 
 PACE = Pace(rest=33, min_seconds=0.05, max_seconds=1, max_samples=2000)
 WHOLE_RUN = "whole run"

@@ -10,7 +10,7 @@ from devicelab.base.named_parts import NamedParts
 from devicelab.display import canvas
 from devicelab.display.view import Block, Chart, Note, Picture, Table, View, Viewable
 from devicelab.experiment.sampler import Sample
-from devicelab.machine.memory_split import MemorySplit
+from devicelab.hardware.memory_split import MemorySplit
 
 BUSY_CORES = 0.25  # how much of the cores that a measurement needs may go to other programs
 MIN_JUDGED_SECONDS = 0.25  # the system counts time in ticks of 10 ms or more, too coarse for a briefer stage

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from devicelab.experiment.activity import Activity
 from devicelab.experiment.tree import Memory, ThreadKey, Tree
-from devicelab.machine.drivers.nvml import GpuLoad
+from devicelab.hardware.drivers.nvml import GpuLoad
 
 MIN_REST = 20  # times the cost of a sample, so that sampling never takes over 5% of a core
 SAMPLES_PER_AGE = 16  # a young process is sampled more often, so that a brief one is seen at all

@@ -8,11 +8,11 @@ from devicelab.base.errors import LabError
 from devicelab.builds.installed import why_cards_go_unused
 from devicelab.display.text import plural
 from devicelab.experiment.run import BUSY_CORES, Run, Stage
-from devicelab.machine import probes
-from devicelab.machine.cores import cores
-from devicelab.machine.frameworks import package_folder
-from devicelab.machine.gpus import gpus
-from devicelab.machine.load import load_now
+from devicelab.hardware import probes
+from devicelab.hardware.cores import cores
+from devicelab.hardware.frameworks import package_folder
+from devicelab.hardware.gpus import gpus
+from devicelab.hardware.load import load_now
 from devicelab.tools.watch.watched import Watched
 
 

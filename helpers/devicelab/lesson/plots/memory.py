@@ -8,7 +8,7 @@ from devicelab.display import canvas
 from devicelab.display.view import Picture
 from devicelab.experiment.growth import Growth
 from devicelab.experiment.run import Run
-from devicelab.machine.memory_split import MemorySplit
+from devicelab.hardware.memory_split import MemorySplit
 
 # As shares of the plot's width. Anything narrower can hardly be seen, so it is not named.
 MIN_FALL_SHARE = 0.01

@@ -16,8 +16,8 @@ from devicelab.base.course import course_folder
 from devicelab.base.errors import LabError
 from devicelab.display.text import plural
 from devicelab.display.view import Note
+from devicelab.hardware.machine import machine
 from devicelab.lesson import exercise_file
-from devicelab.machine.machine import machine
 from devicelab.teaching.book.links import Links, as_text, fenced
 from devicelab.teaching.execute import Executed
 

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from devicelab.base.files import MIB
 from devicelab.base.findings import Finding, finding
 from devicelab.display.view import Table, View, Viewable, finding_views
-from devicelab.machine.card import is_taken
-from devicelab.machine.confine import POOL_VARIABLES
-from devicelab.machine.cores import Cores, cores
-from devicelab.machine.frameworks import Framework, frameworks
-from devicelab.machine.gpus import Numbering, gpus
-from devicelab.machine.inventory import inventory
-from devicelab.machine.machine import system_name
-from devicelab.machine.memory import MemoryLimit, memory_limit
+from devicelab.hardware.card import is_taken
+from devicelab.hardware.confine import POOL_VARIABLES
+from devicelab.hardware.cores import Cores, cores
+from devicelab.hardware.frameworks import Framework, frameworks
+from devicelab.hardware.gpus import Numbering, gpus
+from devicelab.hardware.inventory import inventory
+from devicelab.hardware.machine import system_name
+from devicelab.hardware.memory import MemoryLimit, memory_limit
 from devicelab.tools.doctor.scrub import scrub
 
 MIN_SHARED_MIB = 256  # Docker's default of 64 MiB holds only a few batches

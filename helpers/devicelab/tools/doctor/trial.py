@@ -5,7 +5,7 @@ from dataclasses import replace
 from devicelab.base.errors import ExperimentError, LabError
 from devicelab.base.findings import Finding, finding
 from devicelab.experiment.fresh import fresh
-from devicelab.machine.mps_works import mps_works
+from devicelab.hardware.mps_works import mps_works
 from devicelab.tools.doctor.scrub import scrub
 from devicelab.tools.explain.explain import explain_text
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from devicelab.base.files import read_table
 from devicelab.builds import tables
 from devicelab.builds.computer import Computer
-from devicelab.machine.card import Card
+from devicelab.hardware.card import Card
 from devicelab.tools.explain.figures import card_names
 from devicelab.tools.explain.smi import Listed
 

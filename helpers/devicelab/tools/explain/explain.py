@@ -9,7 +9,7 @@ from devicelab.base.findings import Finding, finding
 from devicelab.builds.remedy import with_remedy
 from devicelab.builds.targets import dotted
 from devicelab.display.view import Note, Table, View, Viewable, finding_views
-from devicelab.machine.card import Card, is_taken
+from devicelab.hardware.card import Card, is_taken
 from devicelab.tools.explain import environment, figures, paste, signs, smi
 from devicelab.tools.explain.decide import decided, is_ruled_out
 from devicelab.tools.explain.mismatches import mismatches

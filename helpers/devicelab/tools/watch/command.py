@@ -19,7 +19,7 @@ from devicelab.experiment.keeper import Keeper, end_all, wait_for
 from devicelab.experiment.outcome import signal_name
 from devicelab.experiment.programs import as_a_shell_finds
 from devicelab.experiment.tree import Tree
-from devicelab.machine.drivers.nvml import gpu_load
+from devicelab.hardware.drivers.nvml import gpu_load
 from devicelab.tools.watch.monitor import Monitor
 from devicelab.tools.watch.watched import Watched
 

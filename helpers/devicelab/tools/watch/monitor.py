@@ -8,11 +8,11 @@ from devicelab.base.files import temporary_folder
 from devicelab.experiment.keeper import Keeper
 from devicelab.experiment.sampler import Pace, Sample, Sampler
 from devicelab.experiment.tree import GONE
-from devicelab.machine import probes
-from devicelab.machine.cores import cores
-from devicelab.machine.drivers.nvml import GpuLoad
-from devicelab.machine.load import LoadMeter
-from devicelab.machine.memory_split import MemorySplit, memory_split
+from devicelab.hardware import probes
+from devicelab.hardware.cores import cores
+from devicelab.hardware.drivers.nvml import GpuLoad
+from devicelab.hardware.load import LoadMeter
+from devicelab.hardware.memory_split import MemorySplit, memory_split
 from devicelab.tools.doctor.scrub import scrub
 from devicelab.tools.watch.lines import Line, costliest_lines
 from devicelab.tools.watch.spy import Spy

@@ -8,7 +8,7 @@ import psutil
 
 from devicelab.base.errors import LabError
 from devicelab.experiment.tree import GONE
-from devicelab.machine.drivers.nvml import gpu_load
+from devicelab.hardware.drivers.nvml import gpu_load
 from devicelab.tools.watch.monitor import Monitor
 from devicelab.tools.watch.watched import Watched
 

@@ -9,7 +9,7 @@ from typing import overload
 from devicelab.base.errors import LabError
 from devicelab.display.output_area import live_output, show_once, working
 from devicelab.experiment.script import name_of
-from devicelab.machine.drivers.nvml import gpu_load
+from devicelab.hardware.drivers.nvml import gpu_load
 from devicelab.tools.watch.command import watch_command
 from devicelab.tools.watch.function import watch_function
 from devicelab.tools.watch.monitor import Monitor

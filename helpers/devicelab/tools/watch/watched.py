@@ -11,7 +11,7 @@ from devicelab.display.view import Block, Chart, Note, Picture, Table, View, Vie
 from devicelab.experiment.outcome import CRASHES, WINDOWS_STATUSES
 from devicelab.experiment.run import BUSY_CORES, draw_cores_and_threads
 from devicelab.experiment.sampler import Sample
-from devicelab.machine.memory_split import MemorySplit
+from devicelab.hardware.memory_split import MemorySplit
 from devicelab.tools.watch.lines import Line, lines_views
 from devicelab.tools.watch.symptoms import MIN_THREADS_SECONDS, MIN_TREND_SECONDS, is_long_enough_for_trends
 

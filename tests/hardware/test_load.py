@@ -11,7 +11,7 @@ from conftest import linux_only, write_tree
 
 import devicelab as lab
 from devicelab.experiment.environment import POOL_SIZES
-from devicelab.machine import load
+from devicelab.hardware import load
 
 pytestmark = linux_only
 Times = namedtuple("Times", "user idle")
@@ -37,7 +37,7 @@ def describe(tmp_path, monkeypatch):
                 write_tree(tmp_path, {"sys/fs/cgroup/cpu.stat": spent})
             return [Times(seconds, 0.0) if core in busy else Times(0.0, seconds) for core in range(count)]
 
-        monkeypatch.setattr(importlib.import_module("devicelab.machine.cores"), "SYSTEM_ROOT", tmp_path)
+        monkeypatch.setattr(importlib.import_module("devicelab.hardware.cores"), "SYSTEM_ROOT", tmp_path)
         monkeypatch.setattr(psutil, "cpu_times", cpu_times)
         monkeypatch.delenv("CPU_LIMIT", raising=False)
 

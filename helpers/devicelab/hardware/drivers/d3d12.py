@@ -3,8 +3,8 @@
 import ctypes
 from typing import Any, NamedTuple
 
-from devicelab.machine.card import Card
-from devicelab.machine.drivers import com
+from devicelab.hardware.card import Card
+from devicelab.hardware.drivers import com
 
 WSL_LIBRARY = "/usr/lib/wsl/lib/libd3d12.so"
 

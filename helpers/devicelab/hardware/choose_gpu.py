@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from devicelab.base.errors import LabError
 from devicelab.display.view import Block, Code, Note, View, Viewable
-from devicelab.machine.card import Card
-from devicelab.machine.gpus import VARIABLES, Assumed, Numbering, gpus
-from devicelab.machine.visibility import by_uuid
+from devicelab.hardware.card import Card
+from devicelab.hardware.gpus import VARIABLES, Assumed, Numbering, gpus
+from devicelab.hardware.visibility import by_uuid
 
 
 @dataclass(frozen=True)

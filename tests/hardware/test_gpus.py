@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import devicelab as lab
-from devicelab.machine.card import Card, Inventory
-from devicelab.machine.drivers import nvml
-from devicelab.machine.inventory import described_machine, inventory
+from devicelab.hardware.card import Card, Inventory
+from devicelab.hardware.drivers import nvml
+from devicelab.hardware.inventory import described_machine, inventory
 
 
 def kept(numbering):

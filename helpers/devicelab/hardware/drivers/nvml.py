@@ -8,7 +8,7 @@ import pynvml
 
 from devicelab.base.files import MIB
 from devicelab.base.findings import finding
-from devicelab.machine.card import Card, Inventory
+from devicelab.hardware.card import Card, Inventory
 
 MIN_CONTEXT_MIB = 100  # a process that uses a card at all takes more than this
 

@@ -6,9 +6,9 @@ from ctypes import byref
 from typing import Any
 
 from devicelab.base.files import MIB
-from devicelab.machine.card import VENDORS, Card
-from devicelab.machine.drivers import com, d3d12
-from devicelab.machine.drivers.d3d12 import Adapter
+from devicelab.hardware.card import VENDORS, Card
+from devicelab.hardware.drivers import com, d3d12
+from devicelab.hardware.drivers.d3d12 import Adapter
 
 FACTORY_1 = "770aae78-f26f-4dba-a829-253c83d1b387"
 FACTORY_6 = "c1b6694f-ff09-44a9-b03c-77900a0a1d17"

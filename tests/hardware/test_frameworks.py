@@ -1,5 +1,5 @@
-from devicelab.machine.card import Card
-from devicelab.machine.frameworks import Framework, builds_without_cuda
+from devicelab.hardware.card import Card
+from devicelab.hardware.frameworks import Framework, builds_without_cuda
 
 
 def test_a_card_that_the_build_cannot_use_gets_the_command():

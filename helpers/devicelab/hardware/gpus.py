@@ -9,9 +9,9 @@ from devicelab.base.errors import LabError
 from devicelab.base.findings import Finding, finding
 from devicelab.display import canvas
 from devicelab.display.view import Block, Chart, Code, Note, Picture, Table, View, Viewable, finding_views
-from devicelab.machine import visibility
-from devicelab.machine.card import Card, Inventory
-from devicelab.machine.inventory import described_machine, inventory
+from devicelab.hardware import visibility
+from devicelab.hardware.card import Card, Inventory
+from devicelab.hardware.inventory import described_machine, inventory
 
 VARIABLES = {"cuda": "CUDA_VISIBLE_DEVICES", "directml": "DML_VISIBLE_DEVICES"}
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from devicelab.base.files import MIB, read_or_empty
-from devicelab.machine import cgroups, probes
+from devicelab.hardware import cgroups, probes
 
 # Windows and macOS keep little memory free, and make room on demand by compressing or paging out what is idle.
 # An experiment that stays within this share of the RAM leaves the rest for the system and the browser.

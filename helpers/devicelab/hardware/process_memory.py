@@ -5,7 +5,7 @@ from typing import Any
 
 import psutil
 
-from devicelab.machine import probes
+from devicelab.hardware import probes
 
 
 def private_bytes(process: Any) -> int | None:

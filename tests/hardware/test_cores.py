@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import devicelab as lab
-from devicelab.machine.cores import parse_list
+from devicelab.hardware.cores import parse_list
 
 V2 = "30 20 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n"
 V1 = "31 20 0:27 {} /sys/fs/cgroup/cpu,cpuacct rw shared:9 - cgroup cgroup rw,cpu,cpuacct\n"

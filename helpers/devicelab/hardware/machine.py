@@ -10,11 +10,11 @@ import psutil
 from devicelab.display import canvas
 from devicelab.display.text import plural
 from devicelab.display.view import Chart, Picture, Table, View, Viewable
-from devicelab.machine.card import Card
-from devicelab.machine.cores import Cores, cores
-from devicelab.machine.frameworks import Framework, builds_without_cuda, frameworks
-from devicelab.machine.inventory import inventory
-from devicelab.machine.memory import MemoryLimit, memory_limit
+from devicelab.hardware.card import Card
+from devicelab.hardware.cores import Cores, cores
+from devicelab.hardware.frameworks import Framework, builds_without_cuda, frameworks
+from devicelab.hardware.inventory import inventory
+from devicelab.hardware.memory import MemoryLimit, memory_limit
 
 SQUARES_IN_A_ROW = 16  # twice as many where that would take over two rows
 

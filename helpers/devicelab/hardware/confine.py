@@ -11,8 +11,8 @@ import psutil
 from devicelab.base.errors import LabError
 from devicelab.display.text import plural
 from devicelab.display.view import View, Viewable
-from devicelab.machine import probes
-from devicelab.machine.cores import cores as read_cores
+from devicelab.hardware import probes
+from devicelab.hardware.cores import cores as read_cores
 
 POOL_VARIABLES = (
     "OMP_NUM_THREADS",

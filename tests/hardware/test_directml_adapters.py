@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from devicelab.machine import inventory
-from devicelab.machine.card import Card, Inventory
-from devicelab.machine.drivers import com, d3d12, dxcore, dxgi, nvml
+from devicelab.hardware import inventory
+from devicelab.hardware.card import Card, Inventory
+from devicelab.hardware.drivers import com, d3d12, dxcore, dxgi, nvml
 
 FACTORY, LIST = 100, 200  # an adapter's pointer is its place in the list, from 1
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from devicelab.base.files import read_or_empty
-from devicelab.machine.cores import Cores, cores, quota_group
+from devicelab.hardware.cores import Cores, cores, quota_group
 
 # Guest time is part of user time already, and Windows counts interrupts within system time.
 NOT_BUSY = {"idle", "iowait", "guest", "guest_nice", "interrupt", "dpc"}

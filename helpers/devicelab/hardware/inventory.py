@@ -10,8 +10,8 @@ from pathlib import Path
 
 from devicelab.base.files import read_table
 from devicelab.base.findings import finding
-from devicelab.machine.card import Card, Inventory
-from devicelab.machine.drivers import d3d12, dxcore, dxgi, nvml, sysfs
+from devicelab.hardware.card import Card, Inventory
+from devicelab.hardware.drivers import d3d12, dxcore, dxgi, nvml, sysfs
 
 
 def inventory(root: Path = Path("/")) -> Inventory:

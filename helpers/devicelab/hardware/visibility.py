@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from devicelab.machine.card import Card
+from devicelab.hardware.card import Card
 
 UUID_PREFIXES = ("GPU-", "MIG-")
 SIGNED_INDEX = r"\s*[+-]?[0-9]{1,9}\s*"

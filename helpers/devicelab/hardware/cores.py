@@ -11,7 +11,7 @@ import psutil
 
 from devicelab.base.files import read_or_empty
 from devicelab.display.view import View, Viewable
-from devicelab.machine import cgroups, probes
+from devicelab.hardware import cgroups, probes
 
 SYSTEM_ROOT = Path("/")
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from devicelab.base.files import MIB, read_or_empty
-from devicelab.machine.card import VENDORS, Card
+from devicelab.hardware.card import VENDORS, Card
 
 GPU_CLASSES = ("0x03", "0x12")  # displays and accelerators
 

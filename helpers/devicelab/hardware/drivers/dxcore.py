@@ -5,9 +5,9 @@ from ctypes import byref
 from typing import Any
 
 from devicelab.base.files import MIB
-from devicelab.machine.card import VENDORS, Card
-from devicelab.machine.drivers import com, d3d12
-from devicelab.machine.drivers.d3d12 import Adapter
+from devicelab.hardware.card import VENDORS, Card
+from devicelab.hardware.drivers import com, d3d12
+from devicelab.hardware.drivers.d3d12 import Adapter
 
 LIBRARY = "/usr/lib/wsl/lib/libdxcore.so"
 

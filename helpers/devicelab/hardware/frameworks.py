@@ -8,7 +8,7 @@ from pathlib import Path
 
 from devicelab.base.files import read_or_empty
 from devicelab.base.findings import Finding, finding
-from devicelab.machine.card import Card
+from devicelab.hardware.card import Card
 
 TENSORFLOW_RECORD = re.compile(r"(?:tensorflow|tf_nightly)(?:_cpu|_gpu|_rocm|_intel)?-(\d[^-]*).*\.(?:dist|egg)-info")
 
