@@ -16,7 +16,7 @@ from conftest import linux_only, wait_until, write_tree
 import devicelab as lab
 from devicelab.experiment.keeper import Keeper
 from devicelab.sandbox import sandbox
-from devicelab.sandbox.working_copy import MAX_FILE_BYTES, MAX_FOLDER_ENTRIES
+from devicelab.sandbox.working_copy import MAX_ENTRIES, MAX_FILE_BYTES
 
 PRELUDE = """\
 import ctypes, http.client, os, shutil, socket, sqlite3, subprocess, sys, tempfile, urllib.request
@@ -145,23 +145,37 @@ def test_an_ordinary_script_reads_back_what_it_wrote(root, mechanism):
 
 
 def test_what_is_too_large_to_copy_can_still_be_read(root, mechanism):
-    write_tree(root, {f"project/images/{number}": "a" for number in range(MAX_FOLDER_ENTRIES + 1)})
+    write_tree(root, {f"project/images/cats/{number}.jpg": "" for number in range(MAX_ENTRIES)})
     os.truncate("best.pt", MAX_FILE_BYTES + 1)
-    source = "print(len(os.listdir('images')), os.path.getsize('best.pt'))\nopen('best.pt', 'w')"
-    status, _, output = run(source)
-    assert output == f"{MAX_FOLDER_ENTRIES + 1} {MAX_FILE_BYTES + 1}\n"
+    source = "print(len(list(Path('images').rglob('*.jpg'))), os.path.getsize('best.pt'))\nopen('best.pt', 'w')"
+    status, notes, output = run(source)
+    assert output == f"{MAX_ENTRIES} {MAX_FILE_BYTES + 1}\n"
+    assert ("only linked: images." in " ".join(notes)) == (mechanism != "namespaces")
     assert (status == 0, os.path.getsize("best.pt")) == (mechanism == "namespaces", MAX_FILE_BYTES + 1)
 
 
 EARLY_AND_LATE = """
 for name in ("dataset.bin", "data/a/b.bin", "run-2/config.json", "rewritten.json", "renamed/a.json"):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
-    Path(name).write_text("early")
+    Path(name).write_bytes(b"early" * 2**18)
+os.mkdir("run-1")
+Path("run-1/config.json").write_text("early")
+with open("preallocated.npy", "wb") as file:
+    file.write(b"header")
+    file.truncate(2**24)
+with open("mapped.bin", "w+b") as file:
+    file.write(bytes(2**20))
+    file.flush()
+    mmap = ctypes.CDLL(None).mmap
+    mmap.restype = ctypes.c_void_p
+    mapped = mmap(None, ctypes.c_long(2**20), 3, 1, file.fileno(), ctypes.c_long(0))  # to read and write, shared
+    ctypes.memset(mapped, 1, 4)
 Path("train.lock").touch()
 os.mkdir("empty")
 log = open("train.log", "w")
-print("early", file=log, flush=True)
+print("early" * 2**18, file=log, flush=True)
 first_use()
+ctypes.memset(mapped, 5, 4)
 for name in ("run-2/model.pt", "rewritten.json", "DONE"):
     Path(name).write_text("late")
 os.rename("renamed", "checkpoint-4")
@@ -179,7 +193,7 @@ def test_only_data_that_was_finished_before_the_gpu_is_kept_and_another_jobs_fil
     before = set(state(root))
     _, notes, _ = run(EARLY_AND_LATE, another_job)
     new = {name.removeprefix("project/"): found[0] for name, found in state(root).items() if name not in before}
-    kept = {"dataset.bin": b"early", "data": False, "data/a": False, "data/a/b.bin": b"early"}
+    kept = {"dataset.bin": b"early" * 2**18, "data": False, "data/a": False, "data/a/b.bin": b"early" * 2**18}
     assert new == kept | {"DONE": b"theirs"}
     assert notes[1].endswith("first use: data, dataset.bin.")
 
@@ -187,9 +201,9 @@ def test_only_data_that_was_finished_before_the_gpu_is_kept_and_another_jobs_fil
 @pytest.mark.parametrize(
     "source",
     [
-        "os.rename('best.pt', 'moved.pt'); first_use()",
-        "shutil.rmtree('runs'); os.mkdir('runs'); Path('runs/new').write_text('a'); first_use()",
-        "Path('half.bin').write_text('a'); sys.exit(1)",
+        "os.rename('best.pt', 'moved.pt'); Path('moved.pt').write_bytes(bytes(2**20)); first_use()",
+        "shutil.rmtree('runs'); os.mkdir('runs'); Path('runs/new').write_bytes(bytes(2**20)); first_use()",
+        "Path('half.bin').write_bytes(bytes(2**20)); sys.exit(1)",
     ],
 )
 def test_early_data_that_may_not_stand_by_itself_is_not_kept(root, mechanism, source):
@@ -230,6 +244,19 @@ def test_a_download_does_not_replace_what_another_job_has_put_there_meanwhile(ro
         another_job,
     )
     assert (root / "cache/hub/weights").read_text() == "theirs"
+
+
+@pytest.mark.parametrize(("ending", "printed"), [(b"0\r\n\r\n", "b'data'"), (b"", "broke off")])
+def test_a_download_that_breaks_off_is_not_taken_for_a_whole_one(mechanism, server, ending, printed):
+    response = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\ndata\r\n" + ending
+    server.RequestHandlerClass.do_GET = lambda handler: handler.wfile.write(response)
+    source = f"""
+try:
+    print(urllib.request.urlopen("{server.url}").read())
+except http.client.IncompleteRead:
+    print("broke off")
+"""
+    assert run(source)[2] == f"{printed}\n"
 
 
 UPLOADS = """
@@ -284,7 +311,8 @@ def test_a_download_goes_through_the_users_own_proxy(mechanism, server, monkeypa
     assert server.heard == ["127.0.0.1:1 Basic YWRhOnBAc3M=", "POST /through"]
 
 
-def test_a_daemon_that_it_starts_ends_with_it(overlay):
+@linux_only
+def test_a_daemon_that_it_starts_ends_with_it(mechanism):
     def daemons():
         return [each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"] == ["sleep", "61.25"]]
 

@@ -165,7 +165,7 @@ SAVES = """\
 import os, pathlib, subprocess
 import h5py, numpy, torch
 
-pathlib.Path("dataset.bin").write_bytes(bytes(8))
+pathlib.Path("dataset.bin").write_bytes(bytes(2**20))
 model = torch.nn.Linear(1000, 1000).cuda()
 pathlib.Path("DONE").write_text("ok")
 torch.save(obj=model.state_dict(), f="best.pt")
@@ -193,7 +193,7 @@ def test_no_file_is_changed_and_none_of_made_up_values_is_left(script, monkeypat
     before = files()
     found = lab.fit("train.py")
     assert (found.error, "line 11 it started another program" in " ".join(found.notes)) == (None, True)
-    assert files() in (before | {"dataset.bin": bytes(8)}, before)  # as it is without an overlay
+    assert files() in (before | {"dataset.bin": bytes(2**20)}, before)  # as it is without an overlay
 
 
 def overwrite():

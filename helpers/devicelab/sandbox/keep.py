@@ -11,8 +11,13 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from devicelab.base.files import MIB
 from devicelab.sandbox.layout import Layout, download_caches
 from devicelab.sandbox.milestones import FIRST_RESULT, FIRST_USE, Milestone
+
+# On the disk, so a file that is only preallocated doesn't count. What is smaller is quick to make again, and may be the
+# record of a run, such as its config, which would be in the real run's way.
+MIN_KEPT_BYTES = MIB
 
 
 @dataclass(frozen=True)
@@ -44,12 +49,12 @@ def written_since(layout: Layout, started_ns: int) -> list[Written]:
     return found
 
 
-def keep_downloads(layout: Layout, written: list[Written]) -> list[Path]:
+def keep_downloads(layout: Layout, written: list[Written], is_overlay: bool) -> list[Path]:
     """Return the caches that got new files."""
     first_result = Milestone.read(layout.shared / FIRST_RESULT)
     early = [each for each in written if each.is_data and each.was_finished_by(first_result)]
     caches = set()
-    for cache in download_caches():
+    for cache in download_caches(with_datasets=is_overlay):  # a dataset's key holds the path that it came from
         for each in sorted(early, key=lambda each: stat.S_ISLNK(each.status.st_mode)):  # a link after its file
             if each.real.is_relative_to(cache) and _move_out(each.copy, each.real):
                 caches.add(cache)
@@ -74,9 +79,9 @@ def keep_early_data(layout: Layout, written: list[Written]) -> list[Path]:
     for top, parts in new.items():
         is_finished = all(part.was_finished_by(first_use) for part in parts)
         is_data = all(part.is_data or part.is_folder for part in parts)
-        has_content = any(stat.S_ISREG(part.status.st_mode) and part.status.st_size for part in parts)
+        is_large = sum(part.status.st_blocks * 512 for part in parts if not part.is_folder) >= MIN_KEPT_BYTES
         is_temporary = top.parent == Path(tempfile.gettempdir()).resolve() != Path.cwd()
-        if is_finished and is_data and has_content and not is_temporary and _move_out(layout.in_scratch(top), top):
+        if is_finished and is_data and is_large and not is_temporary and _move_out(layout.in_scratch(top), top):
             kept.append(top)
     return sorted(kept)
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from devicelab.sandbox.layout import Layout
-from devicelab.sandbox.libc import call
+from devicelab.sandbox.linux import call, continue_in_child
 from devicelab.sandbox.working_copy import move_to_working_copy
 
 SYS_CREATE_RULESET, SYS_ADD_RULE, SYS_RESTRICT_SELF = 444, 445, 446
@@ -26,7 +26,7 @@ SIGNALS_AND_ABSTRACT_SOCKETS = 0b11
 # A GPU's driver writes to the first two, and the locks and batches of a DataLoader's workers are in the last.
 LEFT_OPEN = {"/dev": WRITE_FILE, "/proc": WRITE_FILE | TRUNCATE, "/dev/shm": MAKE_FILE | REMOVE_FILE | TRUNCATE}
 
-PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS, SECCOMP_MODE_FILTER = 22, 38, 2
+PR_SET_SECCOMP, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS, SECCOMP_MODE_FILTER = 22, 36, 38, 2
 LOAD, AND, IF_EQUAL, RETURN = 0x20, 0x54, 0x15, 0x06
 ALLOW, FAIL_WITH = 0x7FFF0000, 0x50000
 NUMBER, ARCHITECTURE, ARGUMENTS = 0, 4, (16, 24, 32)  # offsets in seccomp_data
@@ -55,6 +55,8 @@ def enter(layout: Layout) -> socket.socket:
         raise OSError("it needs Linux 6.7, on x86-64 or Arm")
     if Path.cwd().is_relative_to("/dev"):
         raise OSError("it can't protect a folder in /dev/shm")
+    call("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    continue_in_child(ends_the_rest=True)
     move_to_working_copy(layout)
     listener = socket.create_server(("127.0.0.1", 0))
     call("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)

@@ -44,8 +44,10 @@ def cache_variables() -> dict[str, Path]:
     }
 
 
-def download_caches() -> list[Path]:
+def download_caches(with_datasets: bool = True) -> list[Path]:
     """A folder that holds the project is no cache, whatever a variable says."""
     folders = cache_variables()
-    caches = [folders["TORCH_HOME"] / "hub", folders["HF_HUB_CACHE"], folders["HF_DATASETS_CACHE"]]
+    caches = [folders["TORCH_HOME"] / "hub", folders["HF_HUB_CACHE"]]
+    if with_datasets:
+        caches.append(folders["HF_DATASETS_CACHE"])
     return [cache for cache in caches if not Path.cwd().is_relative_to(cache)]

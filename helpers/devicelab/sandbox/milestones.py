@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import os
+import re
 import sys
 import time
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ import psutil
 FIRST_USE = "first-use"  # of the GPU. No file that is written from then on is kept, but for downloads
 FIRST_RESULT = "first-result"  # that the host can read. From then on the network is closed
 
+SHARED_MAPPING = re.compile(r"^\S+ rw.s [^/\n]*(/.*)$", re.MULTILINE)  # a write to one need not change its file's time
 CLOCK_TICK_SECONDS = 0.02  # Linux may give two files that are written within 10 ms the same time
 
 
@@ -48,8 +50,9 @@ def _mark(mark: Path) -> None:
         return
     unfinished = []
     for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.Error, OSError):
             unfinished += [file.path for file in process.open_files() if getattr(file, "mode", "w") != "r"]
+            unfinished += SHARED_MAPPING.findall(os.fsdecode(Path(f"/proc/{process.pid}/maps").read_bytes()))
     time.sleep(CLOCK_TICK_SECONDS)
     with contextlib.suppress(FileExistsError), mark.open("xb") as file:
         file.write(b"\0".join(map(os.fsencode, unfinished)))

@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from devicelab.sandbox.layout import Layout, cache_variables
-from devicelab.sandbox.libc import call
+from devicelab.sandbox.linux import call, continue_in_child
 from devicelab.sandbox.working_copy import copy_small_part, entries_of
 
 CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWPID, CLONE_NEWNET = 0x20000, 0x10000000, 0x20000000, 0x40000000
@@ -33,11 +33,11 @@ def enter(layout: Layout) -> socket.socket:
     project = Path.cwd()
     is_privileged = _unshare()
     call("mount", None, b"/", None, MS_REC | MS_PRIVATE, None)  # so that no mount of ours is seen outside
-    _continue_in_child()  # which is process 1. When it ends, the kernel ends all the others
+    continue_in_child()  # which is process 1. When it ends, the kernel ends all the others
     call("prctl", PR_SET_PDEATHSIG, signal.SIGKILL)
     os.chroot(_NewRoot(layout, is_privileged).build())
     os.chdir(project)
-    _continue_in_child()  # since process 1 is deaf to most signals
+    continue_in_child()  # since process 1 is deaf to most signals
     with socket.socket() as any_socket:
         fcntl.ioctl(any_socket, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
     return socket.create_server(("127.0.0.1", 0))
@@ -54,18 +54,6 @@ def _unshare() -> bool:
     Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
     Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
     return False
-
-
-def _continue_in_child() -> None:
-    """The parent only waits, and passes the child's exit status on as a shell would."""
-    child = os.fork()
-    if not child:
-        return
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    while (ended := os.wait())[0] != child:  # process 1 also inherits every orphan
-        pass
-    status = os.waitstatus_to_exitcode(ended[1])
-    os._exit(status if status >= 0 else 128 - status)
 
 
 class _NewRoot:

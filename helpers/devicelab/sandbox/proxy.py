@@ -41,11 +41,13 @@ class Proxy(http.server.ThreadingHTTPServer):
 
 class _Handler(http.server.BaseHTTPRequestHandler):
     server: Proxy
+    protocol_version = "HTTP/1.1"
     error_message_format, error_content_type = "%(message)s", "text/plain"  # libraries quote it in their errors
 
     def parse_request(self) -> bool:
         if not super().parse_request():
             return False
+        self.close_connection = True
         self.address = urllib.parse.urlsplit(f"//{self.path}" if self.command == "CONNECT" else self.path)
         is_download = self.command in ("GET", "HEAD") and self.address.scheme == "http"
         if self.server.is_closed() or not (is_download or self.command == "CONNECT"):
@@ -65,10 +67,22 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             response = error
         with response:
             self.send_response_only(response.status)
+            self.send_header("Connection", "close")
             for name, value in _lasting(response.headers).items():
                 self.send_header(name, value)
-            self.end_headers()
-            shutil.copyfileobj(response, self.wfile)
+            if "Content-Length" in response.headers or self.command == "HEAD":
+                self.end_headers()
+                shutil.copyfileobj(response, self.wfile)
+            else:
+                self._send_in_chunks(response)
+
+    def _send_in_chunks(self, response: Any) -> None:
+        """Without the last chunk, the script knows that a download broke off."""
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        while data := response.read(CHUNK_BYTES):
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
+        self.wfile.write(b"0\r\n\r\n")
 
     do_HEAD = do_GET
 

@@ -19,6 +19,7 @@ from devicelab.sandbox.keep import keep_downloads, keep_early_data, written_sinc
 from devicelab.sandbox.layout import Layout
 from devicelab.sandbox.milestones import FIRST_RESULT
 from devicelab.sandbox.proxy import Proxy
+from devicelab.sandbox.working_copy import linked_folders
 
 # Modules beside this one, the best first. Windows has nothing that denies an ordinary user's program the network.
 MECHANISMS = {"linux": ("namespaces", "landlock"), "darwin": ("seatbelt",)}.get(sys.platform, ())
@@ -45,8 +46,8 @@ OVERLAY_LIMIT = (
     "to change a file that has another owner or group"
 )
 COPY_LIMIT = (
-    "on this system a script can write only below the current folder, by a relative path, and not over a large file. "
-    "It can reach the network only by HTTP. Try an empty output folder there"
+    "there a script can write only below the current folder, by a relative path, and not through a link or over a "
+    "large file. It can reach the network only by HTTP. Try an empty output folder"
 )
 NETWORK_LIMIT = (
     "there a script can only download, by HTTP or HTTPS, and only until it has its first result. Switch off what "
@@ -61,12 +62,13 @@ class Sandbox:
     def __init__(self, folder: Path, command: list[str], **options: Any) -> None:
         """`folder` is temporary and empty. `command` gets the shared folder as a last argument."""
         reasons = []
-        for self.mechanism in MECHANISMS:
-            self.layout = Layout(folder.resolve() / self.mechanism)
+        for mechanism in MECHANISMS:
+            self.mechanism, self.is_overlay = mechanism, mechanism == "namespaces"
+            self.layout = Layout(folder.resolve() / mechanism)
             reason = self._try(command, options)
             if reason is None:
                 return
-            reasons.append(f"{self.mechanism}: {reason}")
+            reasons.append(f"{mechanism}: {reason}")
         why = "; ".join(reasons) or "this system offers none, though WSL 2 does"
         raise LabError(
             f"The program was not run, since no sandbox can keep it from changing your files or uploading ({why}). "
@@ -115,8 +117,8 @@ class Sandbox:
     def keep_and_report(self) -> list[str]:
         """Once the process has ended. A working copy has other paths, which may have got into its data."""
         written = written_since(self.layout, self._started_ns)
-        kept = keep_early_data(self.layout, written) if self.mechanism == "namespaces" else []
-        kept += keep_downloads(self.layout, written)
+        kept = keep_early_data(self.layout, written) if self.is_overlay else []
+        kept += keep_downloads(self.layout, written, self.is_overlay)
         discarded = [each for each in written if not each.is_folder and not any(map(each.real.is_relative_to, kept))]
         notes = []
         if discarded:
@@ -124,6 +126,8 @@ class Sandbox:
         if kept:
             names = _some(str(path).removeprefix(os.getcwd() + os.sep) for path in kept)
             notes.append(f"Kept, as downloads or as data from before the GPU's first use: {names}.")
+        if not self.is_overlay and (linked := linked_folders(self.layout)):
+            notes.append(f"A search from the top, as by `os.walk('.')`, missed what was only linked: {_some(linked)}.")
         if self._proxy.refused_hosts:
             notes.append(f"The sandbox refused what it sent to {_some(self._proxy.refused_hosts)}.")
         return notes
@@ -133,10 +137,11 @@ class Sandbox:
         if self._proxy.refused_hosts or NETWORK_ERRORS.search(error):
             limit = NETWORK_LIMIT
         elif FILE_ERRORS.search(error):
-            limit = OVERLAY_LIMIT if self.mechanism == "namespaces" else COPY_LIMIT
+            limit = OVERLAY_LIMIT if self.is_overlay else COPY_LIMIT
         else:
             return error
-        return f"{error}\nThis may be a limit of the sandbox, not a bug in your code: {limit}. {THE_FLAG} lifts it."
+        doubt = f"This may be a limit of the sandbox ({self.mechanism}), not a bug in your code"
+        return f"{error}\n{doubt}: {limit}. {THE_FLAG} lifts it."
 
 
 def _state_of(folder: Path) -> dict[str, tuple[int, ...]]:

@@ -4,7 +4,6 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections import deque
 from pathlib import Path
 
 from devicelab.base.files import MIB
@@ -12,8 +11,7 @@ from devicelab.sandbox.layout import Layout, cache_variables
 
 COPY_ROOT = os.environ.get("DEVICELAB_COPY_ROOT", "")  # in a script's process, what the working copy's paths start with
 # Together these keep the copying to a second or so, beside a dataset of any size.
-MAX_ENTRIES = 5000
-MAX_FOLDER_ENTRIES = 500
+MAX_ENTRIES = 10_000
 MAX_COPIED_BYTES = 256 * MIB
 MAX_FILE_BYTES = 32 * MIB
 
@@ -26,27 +24,43 @@ def entries_of(folder: Path) -> list[Path]:
 
 
 def copy_small_part(top: Path, layout: Layout) -> None:
-    """Folders and small files, those nearest to the top first."""
+    """Each folder in `top` whole or not at all, since `rglob` and `os.walk` would pass over a link within it."""
     layout.in_scratch(top).mkdir(parents=True, exist_ok=True)
-    entries_left, bytes_left = MAX_ENTRIES, MAX_COPIED_BYTES
-    queue = deque(entries_of(top)[:MAX_ENTRIES])
-    while queue:
-        path = queue.popleft()
+    trees = [_tree_of(entry, without=layout.folder.parent) for entry in entries_of(top)[:MAX_ENTRIES]]
+    paths: list[Path] = []
+    for tree in sorted(trees, key=len):
+        if len(paths) + len(tree) <= MAX_ENTRIES:
+            paths += tree
+    bytes_left = MAX_COPIED_BYTES
+    for path in sorted(paths, key=lambda path: len(path.parts)):
         copy = layout.in_scratch(path)
-        if os.path.lexists(copy) and (copy.is_symlink() or not copy.is_dir()):
+        if os.path.lexists(copy):
             continue
         with contextlib.suppress(OSError):  # it has gone, or we may not read it
             if path.is_symlink():
                 copy.symlink_to(path.readlink())
-            elif path.is_dir() and path != layout.folder.parent:
-                entries = list(path.iterdir())
-                if len(entries) <= min(entries_left, MAX_FOLDER_ENTRIES):
-                    entries_left -= len(entries)
-                    copy.mkdir(exist_ok=True)
-                    queue.extend(entries)
+            elif path.is_dir():
+                copy.mkdir()
             elif path.is_file() and (size := path.stat().st_size) <= min(bytes_left, MAX_FILE_BYTES):
                 bytes_left -= size
                 _copy_whole(path, copy)
+
+
+def _tree_of(top: Path, without: Path) -> list[Path]:
+    """It and all that is below it, as far as is needed to tell that this is too much."""
+    found = [top]
+    for path in found:
+        if len(found) > MAX_ENTRIES:
+            break
+        if path != without and not os.path.islink(path):
+            found += entries_of(path)
+    return found
+
+
+def linked_folders(layout: Layout) -> list[str]:
+    """Those in the current folder that had too many entries to be copied. Hidden ones hold no dataset."""
+    names = [copy.name for copy in entries_of(layout.in_scratch(Path.cwd())) if copy.is_symlink()]
+    return [name for name in names if os.path.isdir(name) and not (os.path.islink(name) or name.startswith("."))]
 
 
 def _copy_whole(path: Path, copy: Path) -> None:

@@ -31,7 +31,9 @@ def main(folder: Path) -> None:
 
 
 def _run(job: Job) -> Failure | None:
-    script = COPY_ROOT + job.target if os.path.isabs(job.target) else os.path.abspath(job.target)  # it may chdir
+    script = os.path.abspath(job.target)  # since it may change the current folder
+    if COPY_ROOT and os.path.isabs(job.target):
+        script = os.path.join(COPY_ROOT + os.path.realpath(os.path.dirname(script)), os.path.basename(script))
     sys.argv = [script, *job.arguments]
     sys.path.insert(0, os.getcwd() if job.is_module else os.path.dirname(script))
     try:
