@@ -1,4 +1,7 @@
-"""Run the whole suite in two parts: most tests two at a time, and then those that need an idle machine."""
+"""Run the suite in two parts: most tests two at a time, and then those that need an idle machine.
+
+Its arguments go to both.
+"""
 
 import subprocess
 import sys
@@ -11,7 +14,7 @@ PARTS = (
 
 def main() -> None:
     try:
-        statuses = [subprocess.call([sys.executable, "-P", "-m", "pytest", *part]) for part in PARTS]
+        statuses = [subprocess.call([sys.executable, "-P", "-m", "pytest", *part, *sys.argv[1:]]) for part in PARTS]
     except KeyboardInterrupt:
         sys.exit(130)
     if any(statuses):

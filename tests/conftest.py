@@ -19,7 +19,8 @@ if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
 ROOT = Path(__file__).resolve().parents[1]
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 needs_a_sandbox = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no sandbox")
-LEFT_OUT_WHEN_QUICK = ("lessons", "browser", "install", "slow")
+LEFT_OUT_UNLESS_ALL = ("install", "exhaustive")
+LEFT_OUT_WHEN_QUICK = ("lessons", "browser", "slow")
 KIT = (ROOT / "tests/gpu", ROOT / "tests/standin/test_stand_in.py", ROOT / "tests/standin/test_card.py")
 
 
@@ -78,13 +79,16 @@ def gpu(request):
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help=f"leave out tests marked {', '.join(LEFT_OUT_WHEN_QUICK)}")
+    parser.addoption("--all", action="store_true", help=f"also run tests marked {', '.join(LEFT_OUT_UNLESS_ALL)}")
 
 
 def pytest_collection_modifyitems(config, items):
+    markers = [] if config.getoption("--all") else list(LEFT_OUT_UNLESS_ALL)
     if config.getoption("--quick"):
-        left_out = [item for item in items if any(map(item.get_closest_marker, LEFT_OUT_WHEN_QUICK))]
-        config.hook.pytest_deselected(items=left_out)
-        items[:] = [item for item in items if item not in left_out]
+        markers += LEFT_OUT_WHEN_QUICK
+    left_out = {item for item in items if any(map(item.get_closest_marker, markers))}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 def write_tree(root, files):

@@ -3,11 +3,13 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: "17 3 * * 1"
 permissions:
   contents: read
 # One run at a time for each branch, so that an older site never replaces a newer one.
 concurrency:
-  group: ${{ github.workflow }}-${{ github.ref }}
+  group: ${{ github.workflow }}-${{ github.event_name }}-${{ github.ref }}
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 jobs:
   linux:
@@ -21,7 +23,24 @@ jobs:
       - uses: mamba-org/setup-micromamba@v3
       - run: python run.py setup
       - run: .venv/bin/ruff check . && .venv/bin/ruff format --check . && .venv/bin/mypy && .venv/bin/lint-imports
-      - run: python run.py test
+      - run: python run.py test ${{ github.event_name == 'schedule' && '--all' || '' }}
+
+  # The stand-in reaches into PyTorch, so each week it meets the oldest release that we allow, and the newest.
+  pytorch:
+    if: github.event_name == 'schedule'
+    strategy:
+      fail-fast: false
+      matrix:
+        torch: ["torch==2.7.*", "torch"]
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.12"
+      - run: pip install "${{ matrix.torch }}" h5py ".[test]"
+      - run: python -m pytest tests/standin tests/gpu/test_waits.py
 
   # A failure here fails the run, but doesn't hold back the site, which is made on Linux.
   other-systems:

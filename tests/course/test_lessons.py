@@ -82,6 +82,7 @@ def test_most_of_the_courses_claims_were_judged():
 
 
 @pytest.mark.lessons
+@pytest.mark.exhaustive
 @pytest.mark.skipif(sys.platform != "linux", reason="this system lacks those probes for real")
 @every_notebook
 def test_lesson_runs_untried_with_recordings_on_the_poorest_machine(path, monkeypatch):

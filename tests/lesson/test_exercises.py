@@ -28,13 +28,13 @@ def run_cell(name, source, folder):
     return runpy.run_path(str(folder / "cell.py"))[name]
 
 
-def slow_if_it_starts_a_process(name):
+def exhaustive_if_it_starts_a_process(name):
     source = load(name).path.read_text(encoding="utf-8")
     starts_one = re.search(r"lab\.(fresh|watch|syncs)|shared_check|subprocess", source)
-    return pytest.param(name, marks=[pytest.mark.slow] if starts_one else [])
+    return pytest.param(name, marks=[pytest.mark.exhaustive] if starts_one else [])
 
 
-every_check = pytest.mark.parametrize("name", [slow_if_it_starts_a_process(name) for name in names()])
+every_check = pytest.mark.parametrize("name", [exhaustive_if_it_starts_a_process(name) for name in names()])
 
 
 @every_check
@@ -155,7 +155,7 @@ def test_edits_change_the_starter_or_the_answer_that_they_name(tmp_path, monkeyp
         load("unclear")
 
 
-@pytest.mark.parametrize("name", ["nonesuch", "*", "_timer", "../examples/train_sensors", None, ["pick_two"]])
+@pytest.mark.parametrize("name", ["nonesuch", "*", "_waits", "../examples/train_sensors", None, ["pick_two"]])
 def test_an_unknown_name_gets_one_line_that_points_to_the_newer_lesson(name):
     with pytest.raises(lab.LabError, match=r"has no exercise called .* the newer one") as raised:
         lab.exercise(name, ...)
