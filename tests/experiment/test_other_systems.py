@@ -12,9 +12,8 @@ import pytest
 from conftest import command, wait_until, write_tree
 
 import devicelab as lab
-from devicelab.experiment import programs
-from devicelab.experiment.outcome import signal_name
-from devicelab.experiment.tree import Tree
+from devicelab.experiment.launcher import signal_name
+from devicelab.experiment.tree import Tree, interpreter_of, is_venv_redirector
 from devicelab.hardware.memory import MemoryLimit, room_mib
 from devicelab.tools.watch import command as watch
 
@@ -27,17 +26,17 @@ def test_watch_starts_the_python_that_the_path_names():
     assert result.stdout.splitlines()[0] == sys.prefix
 
 
-def test_a_venvs_launcher_is_told_from_its_interpreter(tmp_path):
+def test_a_venvs_redirector_is_told_from_its_interpreter(tmp_path):
     write_tree(tmp_path, {"venv/pyvenv.cfg": ""})
     console = SimpleNamespace(cmdline=lambda: ["conhost.exe", "0x4"])
     real = SimpleNamespace(cmdline=lambda: ["base/python.exe", "a.py"], exe=lambda: tmp_path / "base/python.exe")
-    launcher = SimpleNamespace(
+    redirector = SimpleNamespace(
         cmdline=lambda: ["python", "a.py"],
         exe=lambda: tmp_path / "venv/Scripts/python.exe",
         children=lambda: [console, real],
     )
-    assert (programs.is_launcher(launcher), programs.is_launcher(real)) == (True, False)
-    assert programs.interpreter_of(launcher) is real
+    assert (is_venv_redirector(redirector), is_venv_redirector(real)) == (True, False)
+    assert interpreter_of(redirector) is real
 
 
 def test_a_crashs_status_is_named_and_fits_what_windows_exits_with(monkeypatch):

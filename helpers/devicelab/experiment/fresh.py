@@ -9,10 +9,9 @@ from typing import Any
 
 from devicelab.base.errors import ExperimentError, LabError
 from devicelab.base.files import check_room, read_tail, temporary_folder
-from devicelab.experiment import outcome
 from devicelab.experiment.environment import environment
 from devicelab.experiment.keeper import Keeper
-from devicelab.experiment.process import Launch, MeasuredProcess
+from devicelab.experiment.process import MeasuredProcess, Settings
 from devicelab.experiment.progress import Progress
 from devicelab.experiment.run import Run
 from devicelab.experiment.script import Script, name_of, script_for
@@ -84,14 +83,14 @@ def fresh(
         script = script_for(function, arguments, keywords, import_path)
         name, command = name_of(function), [str(python or sys.executable)]
         notes += script.notes
-    launch = Launch(command, script is not None, variables, allowed, pin, timeout, memory_mib)
+    settings = Settings(command, script is not None, variables, allowed, pin, timeout, memory_mib)
     with temporary_folder() as folder, Keeper(folder) as keeper, Progress(name) as progress:
         if script:
-            launch = replace(launch, command=[*command, str(script.save_in(folder))])
-        measured = MeasuredProcess(launch, folder, keeper)
+            settings = replace(settings, command=[*command, str(script.save_in(folder))])
+        measured = MeasuredProcess(settings, folder, keeper)
         try:
             whole = measured.follow(progress.update)
-            value = outcome.read_outcome(folder, measured.process.returncode, whole.peak_mib, launch.is_script)
+            value = measured.return_value(whole.peak_mib)
         except ExperimentError as error:
             log = read_tail(folder / "log")
             progress.failed(read_tail(folder / "output"), log)

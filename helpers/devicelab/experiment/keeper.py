@@ -11,7 +11,6 @@ import signal
 import stat
 import subprocess
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -42,23 +41,12 @@ class Keeper:
     def __exit__(self, *_: object) -> None:
         self._process.communicate(b"\n")  # closing the pipe is not enough: a fork may hold it open
 
-    def guard(self, processes: Iterable[psutil.Process]) -> None:
-        for process in processes:
-            self.guard_pid(process.pid)
-
     def guard_pid(self, pid: int) -> None:
         assert self._process.stdin
         if pid not in self._guarded:
             self._guarded.add(pid)
             with contextlib.suppress(OSError):
                 os.write(self._process.stdin.fileno(), f"{pid}\n".encode())
-
-
-def wait_for(process: subprocess.Popen[bytes]) -> int:
-    """Its exit status. Windows lets no interrupt into a wait, so this is many short ones."""
-    while True:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            return process.wait(timeout=0.2)
 
 
 def end_all(processes: list[psutil.Process]) -> None:

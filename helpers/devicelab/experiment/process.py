@@ -1,8 +1,10 @@
-"""Start a measured process, follow its messages, and leave nothing of it behind."""
+"""A measured process: follow its messages, hold it to its limits, and read its value or why there is none."""
 
 import contextlib
+import io
 import math
 import os
+import pickle
 import queue
 import re
 import subprocess
@@ -11,14 +13,15 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 
-from devicelab.base.errors import ExperimentError, LabError
-from devicelab.base.files import MIB
+from devicelab.base.errors import ExperimentError
+from devicelab.base.files import MIB, read_tail
 from devicelab.experiment.inside.stage import PREFIX
-from devicelab.experiment.keeper import OWN_GROUP, Keeper, end_all
-from devicelab.experiment.programs import as_a_shell_finds
+from devicelab.experiment.keeper import OWN_GROUP, Keeper
+from devicelab.experiment.launcher import CRASHES, launch, signal_name
 from devicelab.experiment.recorder import Recorder
 from devicelab.experiment.run import Stage
 
@@ -28,9 +31,13 @@ EXIT_SECONDS = 5  # how long a process may take to exit once its function has re
 BEGIN = re.compile(r"@begin (?P<name>.+)")
 END = re.compile(r"@end(?: (?P<seconds>\d*\.?\d+(?:e[-+]?\d+)?)(?: (?P<rounds>[1-9]\d{0,17}))?)?")
 
+LAST_LOG_LINES = 20
+FRAMEWORKS = ("torch", "tensorflow", "keras")
+PLAIN_CLASSES = {("torch.torch_version", "TorchVersion"): str, ("torch", "Size"): tuple}
+
 
 @dataclass(frozen=True)
-class Launch:
+class Settings:
     command: Sequence[str]
     is_script: bool  # our own script, which reports through inside/stage.py
     environment: dict[str, str]
@@ -43,35 +50,25 @@ class Launch:
 class MeasuredProcess:
     """One process from start to end. In `folder`, its standard error goes to `log`, and its output to `output`."""
 
-    def __init__(self, launch: Launch, folder: Path, keeper: Keeper) -> None:
-        self._launch, self._folder, self._keeper = launch, folder, keeper
+    def __init__(self, settings: Settings, folder: Path, keeper: Keeper) -> None:
+        self._settings, self._folder, self._keeper = settings, folder, keeper
         self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._whole: Stage | None = None
         self._exit_by_seconds = math.inf
         with (folder / "log").open("ab") as log, contextlib.ExitStack() as afterwards:
-            if launch.pin:
-                _pin_new_processes(launch.cores, until=afterwards)
-            try:
-                self.process = subprocess.Popen(
-                    as_a_shell_finds(launch.command, launch.environment.get("PATH")),
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=log,
-                    env=launch.environment,
-                    **OWN_GROUP,
-                )
-            except OSError as error:
-                raise LabError(f"Can't start {launch.command[0]}: {error.strerror}") from None
-        assert self.process.stdin and self.process.stdout
-        self._replies, self._messages = self.process.stdin, self.process.stdout
+            if settings.pin:
+                _pin_new_processes(settings.cores, until=afterwards)
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+            self._child = launch(settings.command, keeper, env=settings.environment, **pipes, **OWN_GROUP)
+        self._process = self._child.process
+        assert self._process.stdin and self._process.stdout
+        self._replies, self._messages = self._process.stdin, self._process.stdout
         if sys.platform != "win32":  # a command may print marks by chance, and never read our replies
             os.set_blocking(self._replies.fileno(), False)
-        self.recorder = Recorder(self.process.pid, launch.cores)
+        self.recorder = Recorder(self._process.pid, settings.cores)
         self._sampler = self.recorder.sampler
-        self._started = list(self._sampler.tree.members)
-        keeper.guard(self._started)
         with contextlib.suppress(OSError):  # should memory run out, Linux is to choose the experiment, not the kernel
-            Path(f"/proc/{self.process.pid}/oom_score_adj").write_text("1000")
+            Path(f"/proc/{self._process.pid}/oom_score_adj").write_text("1000")
         threading.Thread(target=self._listen, daemon=True).start()
 
     def follow(self, show_progress: Callable[[Recorder], None]) -> Stage:
@@ -84,16 +81,24 @@ class MeasuredProcess:
                 elif self._whole is None:
                     self.recorder.sample()
                 if self._whole is None:
-                    self._keeper.guard(self._sampler.tree.members)
+                    for member in self._sampler.tree.members:
+                        self._keeper.guard_pid(member.pid)
                     self._enforce_limits()
                     show_progress(self.recorder)
-                if not line and self.process.poll() is not None and self._lines.empty():
+                if not line and self._process.poll() is not None and self._lines.empty():
                     break
             return self._whole or self.recorder.finish()
         finally:
-            end_all([*self._started, *self._sampler.tree.members])
-            self.process.wait()
+            self._child.kill(self._sampler.tree.members)
             self._replies.close()
+
+    def return_value(self, peak_mib: float) -> Any:
+        """The function's value, or None for a command that ended well. Anything else raises ExperimentError."""
+        if (self._folder / "result").exists():
+            return _read_value(self._folder / "result")
+        if self._settings.is_script or self._process.returncode:
+            raise _early_exit_error(self._process.returncode, read_tail(self._folder / "log"), peak_mib)
+        return None
 
     def _listen(self) -> None:
         with self._messages:
@@ -109,7 +114,7 @@ class MeasuredProcess:
             return ""
 
     def _handle(self, line: str) -> None:
-        if self._launch.is_script and line.startswith(PREFIX):
+        if self._settings.is_script and line.startswith(PREFIX):
             self._handle_report(line)
         elif begin := BEGIN.fullmatch(line.strip()):
             self.recorder.begin(len(self.recorder.open), begin["name"])  # a command's stages nest
@@ -145,13 +150,13 @@ class MeasuredProcess:
 
     def _enforce_limits(self) -> None:
         stopped = f"It was stopped in stage {self.recorder.current!r}" if self.recorder.current else "It was stopped"
-        timeout, taken_mib = self._launch.timeout_seconds, self._sampler.memory.data_mib
+        timeout, taken_mib = self._settings.timeout_seconds, self._sampler.memory.data_mib
         if self._sampler.seconds() > timeout:
             raise ExperimentError(f"{stopped} after {timeout:g} seconds. Pass timeout= to allow it longer.", "timeout")
-        if taken_mib > self._launch.memory_mib:
+        if taken_mib > self._settings.memory_mib:
             raise ExperimentError(
                 f"{stopped} because it took {taken_mib:,.0f} MiB of memory, and there is room for "
-                f"{self._launch.memory_mib:,.0f}. Make it smaller, or shut down other notebooks' kernels.",
+                f"{self._settings.memory_mib:,.0f}. Make it smaller, or shut down other notebooks' kernels.",
                 "memory",
             )
 
@@ -165,3 +170,46 @@ def _pin_new_processes(cores: tuple[int, ...], until: contextlib.ExitStack) -> N
         this = psutil.Process()
         until.callback(this.cpu_affinity, this.cpu_affinity())
         this.cpu_affinity(list(cores))
+
+
+class _WithoutFrameworks(pickle.Unpickler):
+    """Unpickling a tensor would load its whole framework into the kernel."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) in PLAIN_CLASSES:
+            return PLAIN_CLASSES[module, name]
+        package = module.partition(".")[0]
+        if package in FRAMEWORKS and package not in sys.modules:
+            raise pickle.UnpicklingError(f"it holds an object from {package}")
+        return super().find_class(module, name)
+
+
+def _read_value(path: Path) -> Any:
+    try:
+        kind, content = _WithoutFrameworks(io.BytesIO(path.read_bytes())).load()
+    except Exception as error:
+        kind, content = "unsendable", str(error)
+    if kind == "value":
+        return content
+    if kind == "unsendable":
+        advice = "Return numbers, text, lists, dicts or NumPy arrays: for a tensor, its .numpy() or .item()."
+        raise ExperimentError(f"Its return value can't come back ({content}). {advice}")
+    happened = "It ran out of memory" if kind == "memory" else "It raised an error"
+    raise ExperimentError(f"{happened}.\n{content}", kind)
+
+
+def _early_exit_error(status: int, log: str, peak_mib: float) -> ExperimentError:
+    name = signal_name(status)
+    if name == "SIGKILL":
+        return ExperimentError(
+            f"It was killed from outside, holding up to {peak_mib:,.0f} MiB. That is how the system ends a process "
+            "when memory runs out. Make it smaller, or shut down other notebooks' kernels.",
+            "memory",
+        )
+    last_lines = log.partition("\nExtension modules:")[0].strip().splitlines()[-LAST_LOG_LINES:]
+    ending = "\n".join(["", "The end of its log:", *last_lines, ""]) if last_lines else ""
+    if name:
+        how = CRASHES.get(name, f"was ended by {name}")
+        return ExperimentError(f"It crashed: it {how}.{ending}", "crash")
+    kind = "exception" if "Traceback (most recent call last)" in ending or "SyntaxError" in ending else "crash"
+    return ExperimentError(f"It ended early, with exit status {status}.{ending}", kind)

@@ -10,7 +10,6 @@ from pathlib import Path
 import psutil
 
 from devicelab.base.files import MIB, read_or_empty
-from devicelab.experiment.programs import interpreter_of, is_launcher
 from devicelab.hardware import probes
 from devicelab.hardware.process_memory import peak_bytes, private_bytes
 
@@ -33,11 +32,11 @@ class Tree:
         """`adopter` is the root's parent, if it adopts the root's orphans and has no other children."""
         self.members: list[psutil.Process] = []
         self.left_out: set[int] = set()  # ids of descendants that are the observer's own helpers
-        self._root_pid, self._launcher = pid, None
+        self._root_pid, self._redirector = pid, None
         with contextlib.suppress(psutil.NoSuchProcess):  # Windows keeps no trace of a command that has already ended
             root = psutil.Process(pid)
             self.members = [root]
-            self._launcher = root if is_launcher(root) else None
+            self._redirector = root if is_venv_redirector(root) else None
         self._ancestors = [psutil.Process(adopter)] if adopter else list(self.members)
         self._has_proc = probes.available("proc")
         self._has_thread_times = probes.available("thread_times")
@@ -49,8 +48,8 @@ class Tree:
 
     def refresh(self) -> None:
         """Find new members. Known ones stay while they live, even after their parent has ended."""
-        if self._launcher and (interpreter := interpreter_of(self._launcher)):
-            self._root_pid, self._launcher = interpreter.pid, None
+        if self._redirector and (interpreter := interpreter_of(self._redirector)):
+            self._root_pid, self._redirector = interpreter.pid, None
             self.members, self._ancestors = [interpreter], [interpreter]
         known = {member for member in self.members if member.is_running()}
         for ancestor in self._ancestors:
@@ -163,3 +162,21 @@ def _sizes(path: str) -> dict[str, int]:
     """In bytes."""
     fields = re.findall(r"^(\w+):\s+(\d+) kB", read_or_empty(Path(path)), re.MULTILINE)
     return {name: int(kib) * 1024 for name, kib in fields}
+
+
+def is_venv_redirector(process: psutil.Process) -> bool:
+    """A Windows venv's python.exe only starts the real interpreter, and waits for it."""
+    with contextlib.suppress(*GONE):
+        program = Path(process.exe())
+        return program.name.lower() in ("python.exe", "pythonw.exe") and (program.parent.parent / "pyvenv.cfg").exists()
+    return False
+
+
+def interpreter_of(redirector: psutil.Process) -> psutil.Process | None:
+    """The child that was given the redirector's arguments, once it has started. Another may be the console."""
+    with contextlib.suppress(*GONE):
+        arguments = redirector.cmdline()[1:]
+        for child in redirector.children():
+            if child.cmdline()[1:] == arguments:
+                return child
+    return None

@@ -2,23 +2,19 @@
 
 import contextlib
 import pickle
-import subprocess
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
-import psutil
-
 from devicelab.base.errors import LabError
 from devicelab.base.files import check_room, no_room_error, temporary_folder
-from devicelab.experiment.keeper import SAFE_PATH, Keeper, end_all
+from devicelab.experiment.keeper import SAFE_PATH, Keeper
+from devicelab.experiment.launcher import Child, launch
 from devicelab.sandbox.sandbox import Sandbox
 from devicelab.standin.adapter.check import require_torch
 from devicelab.standin.script.job import JOB_FILE, NO_ROOM_STATUS, STOP_FILE, Failure, Job, read_events
 from devicelab.standin.script.remarks import Noted, caught_limit
-
-POLL_SECONDS = 0.1
 
 Output = IO[bytes] | int | None  # as Popen takes it
 
@@ -42,31 +38,29 @@ def run_job(job: Job, stdout: Output, stderr: Output) -> Outcome:
     with temporary_folder() as folder, Keeper(folder) as keeper:
         if not job.sandbox:
             (folder / JOB_FILE).write_bytes(pickle.dumps(job))
-            process = subprocess.Popen([*command, str(folder)], stdout=stdout, stderr=stderr)
-            return _follow(process, keeper, folder, shared=folder)
+            child = launch([*command, str(folder)], keeper, stdout=stdout, stderr=stderr)
+            return _follow(child, folder, shared=folder)
         with contextlib.closing(Sandbox(folder, command, stdout=stdout, stderr=stderr)) as sandbox:
             (sandbox.layout.shared / JOB_FILE).write_bytes(pickle.dumps(job))
             sandbox.run()
-            outcome = _follow(sandbox.process, keeper, folder, sandbox.layout.shared)
+            outcome = _follow(Child(sandbox.process, keeper), folder, sandbox.layout.shared)
             if outcome.interrupted:
                 return outcome
             error = outcome.error and sandbox.with_limit(outcome.error)
             return replace(outcome, error=error, notes=tuple(sandbox.keep_and_report()))
 
 
-def _follow(process: subprocess.Popen[bytes], keeper: Keeper, folder: Path, shared: Path) -> Outcome:
+def _follow(child: Child, folder: Path, shared: Path) -> Outcome:
     """`shared` is the part of the temporary `folder` that the process reports to."""
-    watched = psutil.Process(process.pid)
-    keeper.guard([watched])
     interrupted = False
     try:
-        _wait(process, shared / STOP_FILE)
+        child.wait(until=(shared / STOP_FILE).exists)
     except KeyboardInterrupt:
         interrupted = True
     stopped = (shared / STOP_FILE).exists()
-    if process.poll() is None:
-        end_all([watched])
-    status = process.wait()
+    if child.process.poll() is None:
+        child.kill()
+    status = child.process.returncode
     events = read_events(shared)
     error = "It was interrupted" if interrupted else _error(events, 0 if stopped else status)
     if error:
@@ -74,12 +68,6 @@ def _follow(process: subprocess.Popen[bytes], keeper: Keeper, folder: Path, shar
     if status == NO_ROOM_STATUS and not any(isinstance(event, Failure) for event in events):
         raise no_room_error(folder, "what was observed could not be saved")
     return Outcome(events, error, stopped, interrupted)
-
-
-def _wait(process: subprocess.Popen[bytes], stop_file: Path) -> None:
-    while process.returncode is None and not stop_file.exists():
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(POLL_SECONDS)
 
 
 def _error(events: list[Any], status: int) -> str | None:

@@ -15,9 +15,8 @@ from typing import IO, NoReturn
 from devicelab.base.errors import LabError
 from devicelab.base.files import MIB
 from devicelab.experiment.inside.stage import MAXRSS_UNIT_BYTES
-from devicelab.experiment.keeper import Keeper, end_all, wait_for
-from devicelab.experiment.outcome import signal_name
-from devicelab.experiment.programs import as_a_shell_finds
+from devicelab.experiment.keeper import Keeper
+from devicelab.experiment.launcher import Child, launch, signal_name
 from devicelab.experiment.tree import Tree
 from devicelab.hardware.drivers.nvml import gpu_load
 from devicelab.tools.watch.monitor import Monitor
@@ -45,25 +44,21 @@ def watch_command(
         started = time.perf_counter()  # before the command starts, since all of its CPU time is counted
         try:
             # A terminal's command inherits every open file, as it would from the shell.
-            found = as_a_shell_finds(command)
-            process = subprocess.Popen(found, stdout=output, stderr=output, close_fds=not as_wrapper)
-        except OSError as error:
-            raise LabError(f"Can't start {command[0]}: {error.strerror}. {_hint(command[0])}".strip()) from None
-        if keeper:
-            keeper.guard_pid(process.pid)
+            child = launch(command, keeper, stdout=output, stderr=output, close_fds=not as_wrapper)
+        except LabError as error:
+            raise LabError(f"{error}. {_hint(command[0])}".strip()) from None
         if as_wrapper:
-            _pass_signals_on(process, until=stack)
-        monitor = Monitor(process.pid, gpus, adopter=os.getpid() if adopts else None, lines=lines)
+            _pass_signals_on(child.process, until=stack)
+        monitor = Monitor(child.process.pid, gpus, adopter=os.getpid() if adopts else None, lines=lines)
         try:
             with monitor:
-                exit_code, cpu_seconds, peak_mib = _wait(process, adopts, monitor.sampler.tree.left_out)
+                exit_code, cpu_seconds, peak_mib = _wait(child, adopts, monitor.sampler.tree.left_out)
                 seconds = time.perf_counter() - started
         except KeyboardInterrupt:
-            end_all(monitor.sampler.tree.members)
-            process.wait()
+            child.kill(monitor.sampler.tree.members)
             raise
     report = monitor.report(exit_code, seconds, max(cpu_seconds, monitor.sampler.cpu_seconds()), peak_mib)
-    return replace(report, interrupted=signal_name(process.returncode) == "SIGINT")
+    return replace(report, interrupted=signal_name(child.process.returncode) == "SIGINT")
 
 
 def _hint(program: str) -> str:
@@ -84,10 +79,12 @@ def _adopt_orphans() -> bool:
     return sys.platform == "linux" and not ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def _wait(process: subprocess.Popen[bytes], adopts: bool, left_out: Collection[int]) -> tuple[int, float, float]:
+def _wait(child: Child, adopts: bool, left_out: Collection[int]) -> tuple[int, float, float]:
     """The exit code, and the system's own account of CPU seconds and peak MiB, where it gives one."""
+    process = child.process
     if sys.platform == "win32":
-        return wait_for(process), 0.0, 0.0
+        child.wait()
+        return process.returncode, 0.0, 0.0
     pid, cpu_seconds, peak = 0, 0.0, 0
     while pid != process.pid:
         pid, status, used = os.wait4(ANY_CHILD if adopts else process.pid, 0)

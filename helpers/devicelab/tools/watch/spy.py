@@ -9,17 +9,23 @@ import sys
 import sysconfig
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from devicelab.base.files import read_or_empty
 from devicelab.experiment.keeper import Keeper
+from devicelab.experiment.launcher import launch
 from devicelab.experiment.tree import GONE, Tree
 from devicelab.tools.doctor.scrub import scrub
 
 SAMPLES_A_SECOND = 47  # no round number, so that it can't keep step with a timer in the job
 MAX_TRIES = 3  # for each Python: one that is only starting up can't be read yet
 STOP_SECONDS = 10
+# For Popen. Unlike the keeper, py-spy shares our console on Windows, since `stop` signals it through that.
+BEYOND_CTRL_C: dict[str, Any] = {"start_new_session": True}
+if sys.platform == "win32":
+    BEYOND_CTRL_C = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
 FORBIDDEN = {
     "linux": "This system forbids reading another process's memory. Run it with sudo, or allow that with "
     "`sudo sysctl kernel.yama.ptrace_scope=0`, or start the container with `--cap-add SYS_PTRACE`.",
@@ -60,8 +66,8 @@ class Spy:
         command += ["--subprocesses", "--threads", "--idle", "--nonblocking", "--full-filenames"]
         command.append(f"--rate={SAMPLES_A_SECOND}")
         with (self._folder / "log").open("wb") as log:
-            self._process = _start_out_of_reach_of_ctrl_c(command, log.fileno())
-        self._keeper.guard_pid(self._process.pid)
+            child = launch(command, self._keeper, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **BEYOND_CTRL_C)
+        self._process = child.process
         self._tree.left_out.add(self._process.pid)
         self._problem = "py-spy saw no Python code run."
 
@@ -105,10 +111,3 @@ def _is_python(process: psutil.Process) -> bool:
         facts = process.as_dict(["exe", "name"])  # another user's process shows only its name
         return "python" in Path(facts["exe"] or facts["name"] or "").name.lower()
     return False
-
-
-def _start_out_of_reach_of_ctrl_c(command: list[str], log: int) -> subprocess.Popen[bytes]:
-    if sys.platform == "win32":
-        flags = subprocess.CREATE_NEW_PROCESS_GROUP
-        return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, creationflags=flags)
-    return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from devicelab.base.findings import Finding
 from devicelab.display import canvas
 from devicelab.display.view import Block, Chart, Note, Picture, Table, View, Viewable, finding_views
-from devicelab.experiment.outcome import CRASHES, WINDOWS_STATUSES
+from devicelab.experiment.launcher import CRASHES, WINDOWS_STATUSES
 from devicelab.experiment.run import BUSY_CORES, draw_cores_and_threads
 from devicelab.experiment.sampler import Sample
 from devicelab.hardware.memory_split import MemorySplit
