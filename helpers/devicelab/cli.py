@@ -144,8 +144,8 @@ def _watch(options: Options) -> int:
 
 
 def _watch_process(options: Options) -> int:
-    from devicelab.tools.watch.names import name_of_process
-    from devicelab.tools.watch.running import find_process, watch_process
+    from devicelab.tools.watch.page import name_of_process
+    from devicelab.tools.watch.watch import find_process, watch_process
 
     process = find_process(options.pid)
     name = name_of_process(process)
@@ -164,7 +164,7 @@ def _watch_process(options: Options) -> int:
 def _watch_command(command: list[str], options: Options) -> NoReturn:
     from devicelab.base.files import STDERR
     from devicelab.tools.watch.command import exit_with, watch_command
-    from devicelab.tools.watch.names import name_of_command
+    from devicelab.tools.watch.page import name_of_command
 
     watched = watch_command(command, output=STDERR if options.json else None, as_wrapper=True, lines=options.lines)
     # Standard output is the command's own, and so is the status, even if nobody is left to read the report.

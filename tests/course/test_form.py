@@ -11,7 +11,7 @@ import pytest
 from conftest import ROOT
 
 from devicelab.base.course import GLOSSARY, course_folder, notebooks_in
-from devicelab.experiment.names import free_names
+from devicelab.experiment.source import free_names
 
 NOTEBOOKS = notebooks_in(course_folder())
 every_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

@@ -8,7 +8,7 @@ import pytest
 
 from devicelab.hardware import inventory
 from devicelab.hardware.card import Card, Inventory
-from devicelab.hardware.drivers import com, d3d12, dxcore, dxgi, nvml
+from devicelab.hardware.drivers import directx, dxcore, dxgi, nvml
 
 FACTORY, LIST = 100, 200  # an adapter's pointer is its place in the list, from 1
 
@@ -37,10 +37,10 @@ def test_dxgi_stops_at_the_first_software_adapter_only_when_sorted(monkeypatch, 
             ctypes.memmove(out.name, name.encode("utf-16-le") + b"\0\0\0\xd8", 2 * len(name) + 4)  # then rubbish
         return 0
 
-    monkeypatch.setattr(com, "call", call)
+    monkeypatch.setattr(directx, "call", call)
     statuses = iter([0] if can_sort else [-1, 0])
     library = SimpleNamespace(CreateDXGIFactory1=lambda *_: next(statuses))
-    found = dxgi.adapters(library, direct3d([d3d12.LEVEL_11_0, d3d12.LEVEL_11_0, 0]))
+    found = dxgi.adapters(library, direct3d([directx.LEVEL_11_0, directx.LEVEL_11_0, 0]))
     assert [(card.name, has_direct3d_12) for card, has_direct3d_12 in found] == expected
 
 
@@ -82,8 +82,8 @@ def test_dxcore_reads_each_adapter_and_asks_direct3d_for_the_level_that_it_needs
         out._obj.value = FACTORY
         return 0
 
-    monkeypatch.setattr(com, "call", call)
-    levels = direct3d([d3d12.LEVEL_1_0_CORE, d3d12.LEVEL_11_0, d3d12.LEVEL_1_0_CORE])
+    monkeypatch.setattr(directx, "call", call)
+    levels = direct3d([directx.LEVEL_1_0_CORE, directx.LEVEL_11_0, directx.LEVEL_1_0_CORE])
     assert dxcore.adapters(SimpleNamespace(DXCoreCreateAdapterFactory=create_factory), levels) == [
         (Card("Tesla T4", "NVIDIA", 15360, discrete=True), True),
         (Card("Radeon RX 6600", "AMD", 8192, discrete=True), True),
@@ -99,6 +99,8 @@ def test_dxcore_that_will_not_start_is_an_error():
 def test_an_adapter_without_direct3d_12_is_a_card_and_has_no_directml_number(monkeypatch):
     old, new = Card("Radeon HD 6450", "AMD"), Card("Intel UHD 620", "Intel")
     monkeypatch.setattr(nvml, "inventory", Inventory)
-    monkeypatch.setattr(inventory, "_directml_adapters", lambda: [d3d12.Adapter(old, False), d3d12.Adapter(new, True)])
+    monkeypatch.setattr(
+        inventory, "_directml_adapters", lambda: [directx.Adapter(old, False), directx.Adapter(new, True)]
+    )
     found = inventory.inventory()
     assert (found.cards, found.adapters) == ((old, new), (new,))

@@ -11,8 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import devicelab as lab
-from devicelab.hardware.idle_kernels import idle_kernels, idle_kernels_advice
-from devicelab.hardware.memory import memory_limit
+from devicelab.hardware.memory import idle_kernels, idle_kernels_advice, memory_limit
 from devicelab.hardware.memory_split import from_smaps
 
 MIB = 2**20

@@ -13,7 +13,7 @@ import pytest
 from conftest import assert_bad_input, command, linux_only, wait_until, write_notebook
 
 import devicelab as lab
-from devicelab.tools.watch.names import name_of_command
+from devicelab.tools.watch.page import name_of_command
 
 
 def watch(code, **options):

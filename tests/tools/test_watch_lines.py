@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 
 import devicelab as lab
 from devicelab.tools.watch import spy
-from devicelab.tools.watch.lines import costliest_lines
-from devicelab.tools.watch.mask import mask_code
+from devicelab.tools.watch.lines import costliest_lines, mask_code
 
 JOB = """\
 import multiprocessing, sys, time

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from devicelab.experiment.sampler import Sample
-from devicelab.tools.watch.symptoms import Setting, symptoms
+from devicelab.tools.watch.symptoms import Conditions, symptoms
 
 
 def causes(
@@ -37,8 +37,8 @@ def causes(
                 t, t * cores, 99, working, mib + files(t), mib, gpu, gpu_mib, t * workers, ready_threads, t * helpers
             )
         )
-    setting = Setting(usable, usable if spare is None else spare, has_gpu_open, openmp)
-    return {each.cause: each.summary for each in symptoms(readings, setting, 0, 0)}
+    conditions = Conditions(usable, usable if spare is None else spare, has_gpu_open, openmp)
+    return {each.cause: each.summary for each in symptoms(readings, conditions, 0, 0)}
 
 
 def test_each_symptom_is_named_with_its_figure():

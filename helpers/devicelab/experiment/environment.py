@@ -9,7 +9,7 @@ from devicelab.display.text import plural
 from devicelab.hardware.cores import cores
 
 # Inherited settings that would change what an experiment measures.
-BENDS_RESULTS = re.compile(
+AFFECTS_RESULTS = re.compile(
     r"""
     (OMP|GOMP|MALLOC|TF_NUM)_.*
     | (MKL|OPENBLAS|GOTO|BLIS|VECLIB|NUMEXPR)_.*(THREAD|DYNAMIC).*
@@ -28,7 +28,7 @@ def environment(
     chosen: Mapping[str, object], *, gpu: bool, python: str | Path | None, visible_cores: int
 ) -> tuple[dict[str, str], list[str]]:
     """The variables, and a note for each way in which they differ from the kernel's without being asked to."""
-    dropped = {name: value for name, value in os.environ.items() if BENDS_RESULTS.fullmatch(name)}
+    dropped = {name: value for name, value in os.environ.items() if AFFECTS_RESULTS.fullmatch(name)}
     variables = {name: value for name, value in os.environ.items() if name not in dropped}
     variables.update(PYTHONUNBUFFERED="1", PYTHONIOENCODING="utf-8")
     variables.pop("MPLBACKEND", None)  # the kernel's inline back end has no notebook to draw in

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,21 +10,27 @@ from typing import Any
 
 from devicelab.base.errors import ExperimentError, LabError
 from devicelab.base.files import check_room, read_tail, temporary_folder
+from devicelab.base.records import Experiment, to_bundle
+from devicelab.display.output_area import progress_area
+from devicelab.display.text import plural
+from devicelab.display.view import Block, Code, Details, Note, View
 from devicelab.experiment.environment import environment
 from devicelab.experiment.keeper import Keeper
 from devicelab.experiment.process import MeasuredProcess, Settings
-from devicelab.experiment.progress import Progress
+from devicelab.experiment.recorder import Recorder
 from devicelab.experiment.run import Run
 from devicelab.experiment.script import Script, name_of, script_for
 from devicelab.hardware import probes
 from devicelab.hardware.cores import cores as count_cores
-from devicelab.hardware.idle_kernels import idle_kernels_advice
 from devicelab.hardware.load import idlest
-from devicelab.hardware.memory import memory_limit, room_mib
+from devicelab.hardware.memory import idle_kernels_advice, memory_limit, room_mib
 
 SPARE_MIB = 100  # left free for the kernel, and for what an experiment takes between two samples
 LARGEST_EXPERIMENT_MIB = 1200  # in the course
 OVERLAP_NOTE = "Stages overlapped in different threads. Each has its own times, but cores and memory are the process's."
+
+MAX_OPEN_LINES = 15  # longer output is folded away
+REDRAW_SECONDS = 0.5  # drawing costs the browser CPU time, which would count as other programs' load
 
 
 def fresh(
@@ -84,7 +91,7 @@ def fresh(
         name, command = name_of(function), [str(python or sys.executable)]
         notes += script.notes
     settings = Settings(command, script is not None, variables, allowed, pin, timeout, memory_mib)
-    with temporary_folder() as folder, Keeper(folder) as keeper, Progress(name) as progress:
+    with temporary_folder() as folder, Keeper(folder) as keeper, _Progress(name) as progress:
         if script:
             settings = replace(settings, command=[*command, str(script.save_in(folder))])
         measured = MeasuredProcess(settings, folder, keeper)
@@ -131,3 +138,58 @@ def _choose_cores(count: int | None) -> tuple[tuple[int, ...], bool, list[str]]:
     if count > len(allowed):
         return allowed, False, [f"cores={count} is more than the {len(allowed)} allowed here, so it ran on those."]
     return idlest(count, allowed), True, []
+
+
+class _Progress:
+    """Something to watch in a notebook while an experiment runs, and what it printed once it has ended."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._area = name, progress_area()
+        self._started_at = time.perf_counter()
+        self._shown_at, self._cpu_seconds = self._started_at, 0.0
+
+    def __enter__(self) -> "_Progress":
+        self._show([Note(f"Running `{self._name}`: starting")])
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is KeyboardInterrupt and self._area:
+            self._area.clear()  # whoever catches the interrupt says so
+
+    def _show(self, blocks: list[Block], record: Experiment | None = None) -> None:
+        if self._area:
+            self._area.show(View(blocks=blocks), to_bundle(record) if record else None)
+
+    def update(self, recorder: Recorder) -> None:
+        waited = time.perf_counter() - self._shown_at
+        if waited < REDRAW_SECONDS or not recorder.sampler.samples:
+            return
+        last = recorder.sampler.samples[-1]
+        cores = (last.cpu_seconds - self._cpu_seconds) / waited
+        self._shown_at, self._cpu_seconds = time.perf_counter(), last.cpu_seconds
+        doing = "working" if recorder.stages else "setting up"
+        if recorder.current:
+            doing = f"stage “{recorder.current}”"
+        figures = f"{last.at_seconds:.1f} s · {cores:.1f} cores · {last.memory_mib:,.0f} MiB"
+        self._show([Note(f"Running `{self._name}`: {doing} · {figures}")])
+
+    def finished(self, run: Run) -> None:
+        seconds = time.perf_counter() - self._started_at  # a framework also takes a second or two to exit
+        blocks = _printed(f"`{run.name}` ran for {seconds:.1f} s", run.output, run.log)
+        blocks += [Note(note) for note in run.notes]
+        self._show(blocks, Experiment(run.name, run.whole.seconds, run.whole.peak_mib))
+
+    def failed(self, output: str, log: str) -> None:
+        self._show(_printed(f"`{self._name}` stopped", output, log))
+
+
+def _printed(summary: str, output: str, log: str) -> list[Block]:
+    blocks: list[Block] = [Note(summary)]
+    if log.strip():
+        blocks = [Details(f"{summary} and logged {plural(len(log.splitlines()), 'line')}", [Code(log)])]
+    lines = len(output.splitlines())
+    if lines > MAX_OPEN_LINES:
+        blocks.append(Details(f"It printed {lines:,} lines", [Code(output)]))
+    elif output.strip():
+        blocks.append(Code(output))
+    return blocks

@@ -20,7 +20,7 @@ CONTAINERS = (list, set, dict)  # those that can change, so that it matters who 
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Picklable:
     """One object that is known to pickle."""
 
     value: object
@@ -46,7 +46,7 @@ class _Pickler(pickle.Pickler):
         return NotImplemented
 
 
-def wrap(value: object, label: str, expression_for: Callable[[object], str | None]) -> Parcel:
+def check_picklable(value: object, label: str, expression_for: Callable[[object], str | None]) -> Picklable:
     """Raises LabError, with `label` for its name, unless the object will mean the same in another process."""
     expressions: dict[int, str] = {}
     containers: dict[int, object] = {}
@@ -70,7 +70,7 @@ def wrap(value: object, label: str, expression_for: Callable[[object], str | Non
             f"{label} is an object of type {type(value).__name__}, which can't travel to a fresh process "
             f"({error}). Build it inside the function."
         ) from None
-    return Parcel(value, file.tell(), expressions, containers)
+    return Picklable(value, file.tell(), expressions, containers)
 
 
 def check_size(size_bytes: int, label: str) -> None:
@@ -95,12 +95,12 @@ def _check_array(part: Any, label: str) -> None:
             check_size(part.untyped_storage().nbytes(), label)
 
 
-def pack(parcels: Sequence[Parcel]) -> bytes:
+def pickle_all(picklables: Sequence[Picklable]) -> bytes:
     """One pickler writes them all, so that a model and its optimizer still share their weights when they arrive."""
     file = io.BytesIO()
     expressions: dict[int, str] = {}
     pickler = _Pickler(file, lambda part: expressions.get(id(part)))
-    for parcel in parcels:
-        expressions.update(parcel.expressions)
-        pickler.dump(parcel.value)
+    for picklable in picklables:
+        expressions.update(picklable.expressions)
+        pickler.dump(picklable.value)
     return file.getvalue()

@@ -14,9 +14,18 @@ from types import ModuleType
 from typing import Any
 
 from devicelab.base.errors import LabError
-from devicelab.experiment import names, objects
+from devicelab.experiment import objects
 from devicelab.experiment.inside import stage as shim
-from devicelab.experiment.source import Source, source_of
+from devicelab.experiment.source import (
+    UNKNOWN,
+    Source,
+    fixed_values,
+    free_names,
+    replace_expressions,
+    scope_of,
+    source_of,
+    submodules,
+)
 
 MAX_ITEMS = 100_000
 MAX_CHARACTERS = 10_000_000
@@ -27,7 +36,7 @@ class Packer:
         """`home` is the module whose functions go as source. Those of other modules are imported."""
         self.home = home
         self.pieces: list[Source | str] = []
-        self.parcels: list[objects.Parcel] = []  # in the order in which the pieces unpack them
+        self.picklables: list[objects.Picklable] = []  # in the order in which the pieces unpack them
         self.notes: list[str] = []
         self._bound: dict[str, object] = {}
         self._undefined: dict[str, str] = {}  # a name that its user's own module lacks, and that user
@@ -49,14 +58,14 @@ class Packer:
             self.pieces.append(f"{name} = {_imported('collections')}.{made}")
             return name
         self._unfinished.add(name)
-        source, scope = source_of(plain), names.scope_of(plain)
+        source, scope = source_of(plain), scope_of(plain)
         text = self._with_fixed_values(source.text, plain, scope)
-        for needed in sorted(names.free_names(text) - {name}):
+        for needed in sorted(free_names(text) - {name}):
             if needed in scope:
                 self._bind(needed, scope[needed])
             else:
                 self._undefined[needed] = plain.__name__
-        self.pieces += [f"import {module}" for module in names.submodules(text, scope)]
+        self.pieces += [f"import {module}" for module in submodules(text, scope)]
         self.pieces.append(replace(source, text=f"{name} = {text}" if is_lambda else text))
         self._unfinished.remove(name)
         return name
@@ -72,16 +81,16 @@ class Packer:
     def _with_fixed_values(self, text: str, thing: Any, scope: dict[str, Any]) -> str:
         """A default or a class attribute keeps the value that it got, even if the variable in it has changed since."""
         replacements = {}
-        for expression, value in names.fixed_values(ast.parse(text).body[0], thing):
+        for expression, value in fixed_values(ast.parse(text).body[0], thing):
             used = {node.id for node in ast.walk(expression) if isinstance(node, ast.Name)}
-            if used and value is not names.UNKNOWN and (name := self._try_to_store(value)):
+            if used and value is not UNKNOWN and (name := self._try_to_store(value)):
                 replacements[expression] = name
             elif any(_is_data(scope[variable]) for variable in used & scope.keys()):
                 self.notes.append(
                     f"`{ast.unparse(expression)}` in `{thing.__name__}` was evaluated again, "
                     "with the values that its variables have now."
                 )
-        return names.replace(text, replacements)
+        return replace_expressions(text, replacements)
 
     def _try_to_store(self, value: object) -> str | None:
         """The name of a new variable that holds the value, or None if the value can't travel."""
@@ -154,12 +163,12 @@ class Packer:
         name = f"_object_{id(value)}"
         if name in self._bound:
             return name
-        parcel = objects.wrap(value, label, self._expression_for_part)
-        if early := self._unfinished.intersection(parcel.expressions.values()):
+        picklable = objects.check_picklable(value, label, self._expression_for_part)
+        if early := self._unfinished.intersection(picklable.expressions.values()):
             raise LabError(f"{label} and `{early.pop()}` each need the other first. Build it inside the function.")
-        self.parcels.append(parcel)
-        self._pickled_containers.update(parcel.containers)
-        self._pickled_bytes += parcel.size_bytes
+        self.picklables.append(picklable)
+        self._pickled_containers.update(picklable.containers)
+        self._pickled_bytes += picklable.size_bytes
         objects.check_size(self._pickled_bytes, label)
         self._bound[name] = value
         self.pieces.append(f"{name} = {shim.SHIM}.next_object(globals())")

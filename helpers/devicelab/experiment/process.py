@@ -135,7 +135,7 @@ class MeasuredProcess:
 
     def _handle_report(self, line: str) -> None:
         _prefix, peak_bytes, *words = line.split()
-        self.recorder.workers_peaked(int(peak_bytes) / MIB)
+        self.recorder.record_workers_peak(int(peak_bytes) / MIB)
         match words:
             case ["begin", key, thread, *name]:
                 self.recorder.begin(key, " ".join(name), thread)

@@ -68,22 +68,24 @@ class Recorder:
             self._thread_names[key] = self.sampler.tree.thread_name(key)
         for stage in (self._whole, *self.open.values()):
             stage.threads = max(stage.threads, sample.threads)
-            stage.peak_mib = max(stage.peak_mib, self.sampler.memory.peak_mib)
             stage.thread_seconds.update(self.sampler.thread_seconds)
+        self._record_peak(self.sampler.memory.peak_mib)
+
+    def _record_peak(self, mib: float) -> None:
+        for stage in (self._whole, *self.open.values()):
+            stage.peak_mib = max(stage.peak_mib, mib)
 
     def _read_at_edge(self, closely: bool) -> None:
         if closely:
             self.sample()
         elif self.sampler.read_memory():
-            for stage in (self._whole, *self.open.values()):
-                stage.peak_mib = max(stage.peak_mib, self.sampler.memory.peak_mib)
+            self._record_peak(self.sampler.memory.peak_mib)
 
-    def workers_peaked(self, mib: float) -> None:
+    def record_workers_peak(self, mib: float) -> None:
         """Take the high-water mark of workers that have ended, which may have come and gone between samples."""
         if mib > self._workers_peak_mib:
             self._workers_peak_mib = mib
-            for stage in (self._whole, *self.open.values()):
-                stage.peak_mib = max(stage.peak_mib, mib)
+            self._record_peak(mib)
 
     def begin(self, key: object, name: str, thread: str = "") -> None:
         is_repeat, is_brief = name in self._last_numbers, name in self._brief_names

@@ -1,19 +1,27 @@
 """The one sampler. `fresh`, `watch` and `check` all follow a process tree with it, each at its own pace."""
 
+import contextlib
 import math
 import os
 import threading
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from devicelab.experiment.activity import Activity
-from devicelab.experiment.tree import Memory, ThreadKey, Tree
+import psutil
+
+from devicelab.base.files import read_or_empty
+from devicelab.experiment.tree import GONE, Memory, ThreadKey, Tree
+from devicelab.hardware import probes
 from devicelab.hardware.drivers.nvml import GpuLoad
 
 MIN_REST = 20  # times the cost of a sample, so that sampling never takes over 5% of a core
 SAMPLES_PER_AGE = 16  # a young process is sampled more often, so that a brief one is seen at all
+
+# In the command line of a worker that was not forked: Python's own, and joblib's.
+WORKER_MARKS = ("from multiprocessing.", "loky.backend.")
 
 
 @dataclass(frozen=True)
@@ -86,7 +94,7 @@ class Sampler:
         `activity` adds the fields that only `watch` has to each sample, at about twice the cost.
         """
         self.tree, self._pace, self._gpus = Tree(pid, adopter), pace, gpus
-        self._activity = Activity(self.tree) if activity else None
+        self._activity = _Activity(self.tree) if activity else None
         self.samples: list[Sample] = []
         self.memory = Memory(0, 0, 0)
         self.threads = 1
@@ -180,3 +188,54 @@ def _working_threads(before: dict[ThreadKey, float], now: dict[ThreadKey, float]
     if not spent:
         return None
     return sum(spent) ** 2 / sum(seconds**2 for seconds in spent)
+
+
+class _Activity:
+    """What a tree does, beyond what it costs: whether it wants a core, and how much of the work is workers'."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._seconds_by_worker: dict[psutil.Process, float] = {}
+        self._worker_seconds = 0.0
+        self._seconds_by_helper: dict[ThreadKey, float] = {}
+        self._helper_seconds = 0.0
+
+    def worker_seconds(self) -> float:
+        """The CPU time that workers were seen to spend since the first call."""
+        before, self._seconds_by_worker = self._seconds_by_worker, {}
+        for member in self._tree.members[1:]:
+            with contextlib.suppress(*GONE):
+                if _is_worker(member):
+                    times = member.cpu_times()
+                    seconds = self._seconds_by_worker[member] = times.user + times.system
+                    self._worker_seconds += seconds - before.get(member, seconds)
+        return self._worker_seconds
+
+    def helper_seconds(self, threads: Mapping[ThreadKey, float]) -> float:
+        """The same, for the main process's threads other than its first. Call it after `worker_seconds`."""
+        workers = {worker.pid for worker in self._seconds_by_worker}
+        before, self._seconds_by_helper = self._seconds_by_helper, {}
+        for key, seconds in threads.items():
+            if key[0] not in workers and not self._tree.is_main_thread(key):
+                self._seconds_by_helper[key] = seconds
+                self._helper_seconds += seconds - before.get(key, seconds)
+        return self._helper_seconds
+
+    def ready_threads(self, threads: Iterable[ThreadKey]) -> int | None:
+        """How many of the threads are on a core, or queueing for one, at this moment. Only Linux tells."""
+        if not probes.available("proc"):
+            return None
+        states = []
+        for pid, thread in threads:
+            if thread != threading.get_native_id():  # when a block is watched, we are one of them
+                stat = read_or_empty(Path(f"/proc/{pid}/task/{thread}/stat"))
+                states.append(stat.rpartition(") ")[2][:1])
+        return states.count("R") if any(states) else None
+
+
+def _is_worker(process: psutil.Process) -> bool:
+    """A worker is a copy of its parent. What a shell or a launcher starts is the main process of the job."""
+    words, parent = process.cmdline(), process.parent()
+    if any(mark in word for word in words for mark in WORKER_MARKS):
+        return True
+    return bool(words) and parent is not None and words == parent.cmdline()

@@ -77,11 +77,11 @@ def script_for(
         for number, line in enumerate(piece.text.rstrip("\n").split("\n"), start=piece.first_line):
             lines.append(line)
             origins[len(lines)] = f"{piece.place}, line {number}"
-    if packer.parcels:
+    if packer.picklables:
         lines.append("del _objects")  # its unpickler holds a second copy of every array
     call = f"{name}({', '.join(literals)})"
     lines += ["if __name__ == '__main__':", f"    {shim.SHIM}.main(lambda: {call})" if measured else f"    {call}", ""]
-    return Script("\n".join(lines), origins, packer.notes, objects.pack(packer.parcels))
+    return Script("\n".join(lines), origins, packer.notes, objects.pickle_all(packer.picklables))
 
 
 def name_of(function: Any) -> str:

@@ -11,7 +11,7 @@ import psutil
 
 from devicelab.base.files import MIB, read_or_empty
 from devicelab.hardware import probes
-from devicelab.hardware.process_memory import peak_bytes, private_bytes
+from devicelab.hardware.memory import peak_bytes, private_bytes
 
 # What reading a process raises once it has ended, or where the system keeps it from us.
 GONE = (psutil.Error, OSError)

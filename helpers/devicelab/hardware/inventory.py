@@ -11,7 +11,7 @@ from pathlib import Path
 from devicelab.base.files import read_table
 from devicelab.base.findings import finding
 from devicelab.hardware.card import Card, Inventory
-from devicelab.hardware.drivers import d3d12, dxcore, dxgi, nvml, sysfs
+from devicelab.hardware.drivers import directx, dxcore, dxgi, nvml, sysfs
 
 
 def inventory(root: Path = Path("/")) -> Inventory:
@@ -44,11 +44,11 @@ def described_machine(name: str) -> Inventory | None:
 
 
 @functools.cache  # asking Direct3D loads each adapter's driver, and wakes a sleeping card
-def _directml_adapters() -> list[d3d12.Adapter]:
+def _directml_adapters() -> list[directx.Adapter]:
     if sys.platform == "win32":
         return dxgi.adapters(ctypes.WinDLL("dxgi"), ctypes.WinDLL("d3d12"))
     if os.path.exists(dxcore.LIBRARY):
-        return dxcore.adapters(ctypes.CDLL(dxcore.LIBRARY), ctypes.CDLL(d3d12.WSL_LIBRARY))
+        return dxcore.adapters(ctypes.CDLL(dxcore.LIBRARY), ctypes.CDLL(directx.WSL_D3D12_LIBRARY))
     return []
 
 

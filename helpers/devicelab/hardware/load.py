@@ -16,9 +16,9 @@ NOT_BUSY = {"idle", "iowait", "guest", "guest_nice", "interrupt", "dpc"}
 if psutil.WINDOWS:
     NOT_BUSY.add("irq")  # psutil 8's name for "interrupt". Linux's irq is counted nowhere else
 
-# The system counts in ticks of 10 ms or more. A glance tells a busy core from an idle one, and a look by how much.
-GLANCE_SECONDS = 0.1
-LOOK_SECONDS = 0.5
+# The system counts in ticks of 10 ms or more. The first tells a busy core from an idle one, the second by how much.
+RANKING_SECONDS = 0.1
+LOAD_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,11 @@ class LoadMeter:
         """The load in the `seconds` since `earlier`, without the CPU time of whatever is being measured."""
         now = self.read()
         on_our_cores = (now.on_our_cores_seconds - earlier.on_our_cores_seconds - own_cpu_seconds) / seconds
-        others = _between_zero_and(len(self._allowed), on_our_cores)
+        others = _clamp(on_our_cores, len(self._allowed))
         spare = len(self._allowed) - others
         if self._quota:
             of_our_quota = (now.of_our_quota_seconds - earlier.of_our_quota_seconds - own_cpu_seconds) / seconds
-            of_our_quota = _between_zero_and(self._quota, of_our_quota)
+            of_our_quota = _clamp(of_our_quota, self._quota)
             others, spare = max(others, of_our_quota), min(spare, self._quota - of_our_quota)
         return Load(others, spare)
 
@@ -64,8 +64,8 @@ class LoadMeter:
 def load_now(found: Cores) -> Load:
     meter = LoadMeter(found.allowed)
     before, own_before = meter.read(), time.process_time()
-    time.sleep(LOOK_SECONDS)
-    return meter.since(before, time.process_time() - own_before, LOOK_SECONDS)
+    time.sleep(LOAD_SECONDS)
+    return meter.since(before, time.process_time() - own_before, LOAD_SECONDS)
 
 
 def free_cores() -> int:
@@ -85,9 +85,9 @@ def idlest(count: int, allowed: tuple[int, ...]) -> tuple[int, ...]:
     if count >= len(allowed):
         return allowed
     before = _busy_seconds(allowed)
-    time.sleep(GLANCE_SECONDS)
+    time.sleep(RANKING_SECONDS)
     after = _busy_seconds(allowed)
-    quarters_busy = {core: int(4 * (after[core] - before[core]) / GLANCE_SECONDS) for core in allowed}
+    quarters_busy = {core: int(4 * (after[core] - before[core]) / RANKING_SECONDS) for core in allowed}
     return tuple(sorted(allowed, key=lambda core: quarters_busy[core])[:count])
 
 
@@ -109,6 +109,6 @@ def _group_seconds(group: Path) -> float:
     return int(nanoseconds) / 1e9 if nanoseconds.isdecimal() else 0.0
 
 
-def _between_zero_and(most: float, cores: float) -> float:
+def _clamp(cores: float, most: float) -> float:
     """One tick that falls in a very brief stage would otherwise read as more cores than there are."""
     return min(max(cores, 0.0), most)

@@ -1,9 +1,12 @@
-"""How much memory this process may use, and how much of that is still free."""
+"""How much memory this process may use, how much of that is still free, and what other processes hold."""
 
+import contextlib
 import os
 import re
+import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -13,6 +16,10 @@ from devicelab.hardware import cgroups, probes
 # Windows and macOS keep little memory free, and make room on demand by compressing or paging out what is idle.
 # An experiment that stays within this share of the RAM leaves the rest for the system and the browser.
 ROOM_ON_DEMAND_SHARE = 0.5
+
+IDLE_CHECK_SECONDS = 0.2
+IDLE_CPU_SECONDS = 0.05  # within that time; a waiting kernel takes next to none
+MAX_NAMED_KERNELS = 8
 
 
 @dataclass(frozen=True)
@@ -77,3 +84,47 @@ def _held_bytes(group: Path) -> int:
 def _field(text: str, name: str) -> int:
     match = re.search(rf"^{name}:?\s+(\d+)", text, re.MULTILINE)
     return int(match[1]) if match else 0
+
+
+def private_bytes(process: Any) -> int | None:
+    """What is resident in no other process, or None where the system doesn't tell."""
+    if probes.available("private_memory"):
+        with contextlib.suppress(psutil.AccessDenied, OSError):
+            # psutil 8 renames this figure, and the one in `peak_bytes`.
+            sizes = process.memory_footprint() if psutil.version_info >= (8,) else process.memory_full_info()
+            return int(sizes.uss)
+    return None
+
+
+def peak_bytes(info: Any) -> int:
+    """The high-water mark in a result of `memory_info`. Only Windows gives one, so it is 0 elsewhere."""
+    return int(getattr(info, "peak_rss" if psutil.version_info >= (8,) else "peak_wset", 0))
+
+
+def idle_kernels() -> list[tuple[str, float]]:
+    """This user's notebook kernels that neither compute nor run an experiment, as (notebook, MiB), largest first."""
+    me = psutil.Process()
+    ours, user = {me.pid, *(parent.pid for parent in me.parents())}, me.username()
+    times_before = {}
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if process.pid not in ours and "ipykernel_launcher" in process.cmdline() and process.username() == user:
+                times_before[process] = process.cpu_times()
+    if times_before:
+        time.sleep(IDLE_CHECK_SECONDS)
+    kernels = []
+    for process, before in times_before.items():
+        with contextlib.suppress(psutil.Error, OSError):
+            now = process.cpu_times()
+            if now.user + now.system - before.user - before.system < IDLE_CPU_SECONDS and not process.children():
+                name = os.path.basename(process.environ().get("JPY_SESSION_NAME", "")) or "an unnamed notebook"
+                kernels.append((name, process.memory_info().rss / MIB))
+    return sorted(kernels, key=lambda kernel: kernel[1], reverse=True)
+
+
+def idle_kernels_advice() -> str:
+    """A sentence that names them, or ""."""
+    named = ", ".join(f"{notebook} ({mib:,.0f} MiB)" for notebook, mib in idle_kernels()[:MAX_NAMED_KERNELS])
+    if not named:
+        return ""
+    return f"Idle notebooks hold memory: {named}. Shut their kernels down in the Running panel."

@@ -16,7 +16,7 @@ from devicelab.base.files import MIB
 from devicelab.base.named_parts import NamedParts
 from devicelab.display.view import Block, Note, Table, View, Viewable
 from devicelab.hardware import probes
-from devicelab.hardware.process_memory import private_bytes
+from devicelab.hardware.memory import private_bytes
 
 # The first match on a library's path wins, so CUDA and BLAS are told apart even inside a framework's folder.
 LIBRARY_GROUPS = {

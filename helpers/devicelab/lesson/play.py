@@ -7,10 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from devicelab.base.errors import LabError
-from devicelab.display.controls import Controls
-from devicelab.display.lasting_area import LastingArea
+from devicelab.display.controls import Controls, LastingArea, page_script
 from devicelab.display.output_area import progress_in
-from devicelab.display.page_script import page_script
 from devicelab.display.shell import notebook_shell
 from devicelab.display.text import format_value
 from devicelab.display.view import Code, View

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from devicelab.base.errors import LabError
 from devicelab.base.records import Guess, to_bundle
-from devicelab.display.controls import Controls
-from devicelab.display.lasting_area import LastingArea
+from devicelab.display.controls import Controls, LastingArea
 from devicelab.display.shell import notebook_shell
 from devicelab.display.view import Block, Details, Note, View
 from devicelab.lesson.claim import Verdict

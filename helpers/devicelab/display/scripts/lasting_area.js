@@ -1,4 +1,4 @@
-// The page's half of lasting_area.py. It runs when the widget is made, and again in each page that reconnects to it.
+// The page's half of LastingArea. It runs when the widget is made, and again in each page that reconnects to it.
 
 function replaceOlderOutput(notebook, output) {
   const latest = output.metadata?.devicelab;

@@ -7,14 +7,13 @@ from typing import Any
 
 from devicelab.base.files import MIB
 from devicelab.hardware.card import VENDORS, Card
-from devicelab.hardware.drivers import com, d3d12
-from devicelab.hardware.drivers.d3d12 import Adapter
+from devicelab.hardware.drivers import directx
+from devicelab.hardware.drivers.directx import HIGH_PERFORMANCE, Adapter, guid, has_direct3d_12, pointer
 
 FACTORY_1 = "770aae78-f26f-4dba-a829-253c83d1b387"
 FACTORY_6 = "c1b6694f-ff09-44a9-b03c-77900a0a1d17"
 ADAPTER_1 = "29038f61-3839-4626-91fd-086879011a05"
 GET_DESC_1, ENUM_ADAPTERS_1, ENUM_BY_PREFERENCE = 10, 12, 29  # slots in the tables of methods
-HIGH_PERFORMANCE = 2
 SOFTWARE_FLAG = 2
 MAX_INTEGRATED_MIB = 1024  # DXGI does not say which is integrated, but those set aside little memory by default
 
@@ -34,23 +33,23 @@ class Description(ctypes.Structure):
 def adapters(library: Any, direct3d: Any) -> list[Adapter]:
     """The libraries are dxgi.dll and d3d12.dll."""
     listed = []
-    with com.pointer() as factory:
+    with pointer() as factory:
         # Windows 10 before 1803 can't sort. DirectML then takes the adapters as they come, and skips software ones.
-        ordered = library.CreateDXGIFactory1(com.guid(FACTORY_6), byref(factory)) >= 0
-        if not ordered and library.CreateDXGIFactory1(com.guid(FACTORY_1), byref(factory)) < 0:
+        ordered = library.CreateDXGIFactory1(guid(FACTORY_6), byref(factory)) >= 0
+        if not ordered and library.CreateDXGIFactory1(guid(FACTORY_1), byref(factory)) < 0:
             raise OSError("DXGI would not start")
         for index in itertools.count():
-            with com.pointer() as adapter:
+            with pointer() as adapter:
                 if ordered:
-                    com.call(factory, ENUM_BY_PREFERENCE, index, HIGH_PERFORMANCE, com.guid(ADAPTER_1), byref(adapter))
+                    directx.call(factory, ENUM_BY_PREFERENCE, index, HIGH_PERFORMANCE, guid(ADAPTER_1), byref(adapter))
                 else:
-                    com.call(factory, ENUM_ADAPTERS_1, index, byref(adapter))
+                    directx.call(factory, ENUM_ADAPTERS_1, index, byref(adapter))
                 found = Description()
-                if not adapter or com.call(adapter, GET_DESC_1, byref(found)) < 0:
+                if not adapter or directx.call(adapter, GET_DESC_1, byref(found)) < 0:
                     break
-                is_software = found.flags & SOFTWARE_FLAG or (found.vendor, found.device) == com.SOFTWARE_ADAPTER
+                is_software = found.flags & SOFTWARE_FLAG or (found.vendor, found.device) == directx.SOFTWARE_ADAPTER
                 if not is_software:
-                    listed.append(Adapter(_card(found), d3d12.supports(direct3d, adapter, d3d12.LEVEL_11_0)))
+                    listed.append(Adapter(_card(found), has_direct3d_12(direct3d, adapter, directx.LEVEL_11_0)))
                 elif ordered:
                     break
     return listed

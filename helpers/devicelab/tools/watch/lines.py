@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import PureWindowsPath
 
 from devicelab.display.view import Block, Note, Table, View
-from devicelab.tools.watch.mask import mask_code
+from devicelab.tools.doctor.scrub import PRIVATE, mask_keys, scrub
 
 MAIN, WORKERS = "main process", "workers"
 MAX_LINES = 6  # for each of the two
@@ -27,6 +27,16 @@ LIBRARY = re.compile(
 WORKERS_START = re.compile(r"[\\/](multiprocessing[\\/](process|spawn|forkserver)|popen_loky_\w+)\.py$")
 HELPERS = re.compile(r"[\\/](resource_tracker|forkserver)\.py$")  # multiprocessing's own processes, which only wait
 WORKERS_FUNCTIONS = ("_bootstrap", "spawn_main", "_serve_one", "<module>")
+
+# A string that the line does not close runs to its end.
+STRING_OR_COMMENT = re.compile(r"""(?P<quote>"{3}|'{3}|["'])(?P<text>(?:\\.|.)*?)(?:(?P=quote)|$)|\s*#.*""")
+# A password can have any shape, so we list what may stay: "cuda:0", "train.csv", "Loading data", "{loss:.3f}".
+PLAIN_TEXT = re.compile(r"(?:[A-Z]?[a-z]{1,12}(?![A-Za-z\d])|[ _./,=%*-]|:\d?|\\[nt]|\{[a-z_]*(?::\.\d[fe%])?\})*")
+MAX_PLAIN_CHARACTERS = 32
+ABOUT_SECRETS = re.compile(
+    r"token(?!iz|s)|secret|pass(?:w|phr|code|\b)|pwd?\b|key(?!s)|cred|auth|log_?in|connect|\bpin\b", re.IGNORECASE
+)
+LONG_NUMBER = re.compile(r"\b\d{4,}\b")
 
 
 @dataclass(frozen=True)
@@ -139,3 +149,21 @@ def lines_views(lines: Sequence[Line]) -> list[Block]:
     if views:
         views.append(Note("Waiting counts as time. A GPU's work is charged to whichever line next waits for it."))
     return views
+
+
+def mask_code(code: str) -> str:
+    """Hide what may be secret in a line of code, since a report is made to be shared. In doubt, too much goes.
+
+    Its comment goes, and a string stays only if it is a few plain words, on a line that names no secret.
+    """
+    names_a_secret = ABOUT_SECRETS.search(code)
+
+    def mask(match: re.Match[str]) -> str:
+        quote, text = match["quote"], match["text"]
+        if quote is None:
+            return ""
+        is_plain = len(text) <= MAX_PLAIN_CHARACTERS and PLAIN_TEXT.fullmatch(text) and scrub(text) == text
+        return match[0] if is_plain and not names_a_secret else f"{quote}{PRIVATE}{quote}"
+
+    masked = mask_keys(STRING_OR_COMMENT.sub(mask, code))  # the line may itself lie inside a long f-string
+    return LONG_NUMBER.sub(PRIVATE, masked) if names_a_secret else masked

@@ -16,7 +16,7 @@ from devicelab.hardware.memory_split import MemorySplit, memory_split
 from devicelab.tools.doctor.scrub import scrub
 from devicelab.tools.watch.lines import Line, costliest_lines
 from devicelab.tools.watch.spy import Spy
-from devicelab.tools.watch.symptoms import Setting, symptoms
+from devicelab.tools.watch.symptoms import Conditions, symptoms
 from devicelab.tools.watch.watched import Library, Watched, has_gpu_open, has_only_openmp_pools
 
 PACE = Pace(rest=250, min_seconds=0.02, max_seconds=5, max_samples=600)  # 0.4% of a core, for a job of any length
@@ -53,7 +53,7 @@ class Monitor:
                 self._spy.follow()  # now: were a block to fork while py-spy starts, we would wait for that fork's end
             except LabError as error:  # the job has started, and must still be seen to its end
                 self._lines_problem = scrub(str(error))
-        self.sampler.start(after_each=self.look_closer)
+        self.sampler.start(after_each=self.after_sample)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -65,7 +65,7 @@ class Monitor:
                 self._lines = costliest_lines(spy.stacks())
                 self._lines_problem = None if self._lines else spy.problem()
 
-    def look_closer(self, sample: Sample) -> None:
+    def after_sample(self, sample: Sample) -> None:
         if self._spy:
             self._spy.follow()
         members = self.sampler.tree.members
@@ -90,7 +90,7 @@ class Monitor:
         for part in self._split.libraries:  # of two files with one name, the larger comes first
             libraries.setdefault(part.name, Library(part.name, part.resident_mib))
         spare_cores = min(load.spare, self._usable_cores)
-        setting = Setting(
+        conditions = Conditions(
             self._usable_cores, spare_cores, has_gpu_open(self._split), has_only_openmp_pools(self._split)
         )
         return Watched(
@@ -103,10 +103,10 @@ class Monitor:
             peak_mib=peak_mib,
             peak_is_sampled=self.sampler.peak_processes > 1,
             libraries=tuple(libraries.values()),
-            findings=tuple(symptoms(self.sampler.samples, setting, exit_code, peak_mib)),
+            findings=tuple(symptoms(self.sampler.samples, conditions, exit_code, peak_mib)),
             readings=tuple(self.sampler.samples),
             memory=self._split,
-            spare_cores=setting.spare_cores,
+            spare_cores=conditions.spare_cores,
             lines=self._lines,
             lines_problem=self._lines_problem,
         )

@@ -1,16 +1,25 @@
 """`watch --out`: the report as one web page, with its plot inside it, to keep or to send to somebody."""
 
+import contextlib
 import datetime
 import os
+import re
+from collections.abc import Sequence
 from pathlib import Path
+
+import psutil
 
 from devicelab.base.errors import LabError
 from devicelab.base.files import write_whole
 from devicelab.display.render import render
+from devicelab.experiment.tree import GONE
 from devicelab.tools.watch.watched import Watched
 
 MARK = b'<meta name="generator" content="devicelab watch">'
 HEAD_BYTES = 1000
+
+SCRIPT = re.compile(r"[^=\s]+\.(py|sh)")
+MODULE = re.compile(r"[\w.]+")
 
 
 def check_page(out: Path) -> None:
@@ -40,3 +49,27 @@ def write_page(out: Path, watched: Watched, name: str) -> None:
         write_whole(out, page.encode(errors="replace"))
     except OSError as error:
         raise LabError(f"Can't write {out}: {error.strerror}") from None
+
+
+def name_of_command(words: Sequence[str]) -> str:
+    """The program, with any script or module that it is given first. Folders and arguments may be private."""
+    program, *arguments = words
+    if not os.path.exists(program):  # a process may have put its whole command line in its first word
+        program = program.partition(" ")[0]
+    name = Path(program).name
+    for at, word in enumerate(arguments):
+        if word.startswith("-"):
+            continue
+        option = arguments[at - 1] if at else ""
+        if option == "-m" and MODULE.fullmatch(word):
+            return f"{name} -m {word}"
+        if SCRIPT.fullmatch(Path(word).name) and not option.endswith("c"):  # after -c comes code
+            return f"{name} {Path(word).name}"
+        break
+    return name
+
+
+def name_of_process(process: psutil.Process) -> str:
+    with contextlib.suppress(*GONE):
+        return f"{name_of_command(process.cmdline() or [process.name()])} (process {process.pid})"
+    return f"Process {process.pid}"
