@@ -62,59 +62,6 @@ def say(text: str) -> None:
 
 # ---- What the course depends on ----
 
-# Python has no tomllib before 3.11. Dots, commas and spaces match nothing here, and so are dropped.
-TOML_TOKEN = re.compile(
-    r"""
-      "{3} (?: \\. | [^\\] )*? "{3,5}   # strings of several lines
-    | '{3} .*? '{3,5}
-    | " (?: \\. | [^"\\] )* "           # strings of one line
-    | ' [^']* '
-    | \# [^\n]*                         # a comment
-    | [\w-]+                            # a bare key or value
-    | [][{}=\n]
-    """,
-    re.VERBOSE | re.DOTALL,
-)
-
-
-def toml_statements(text: str) -> Iterator[List[str]]:
-    """The tokens of each `[table]` and each `key = value`, however many lines it takes, without comments."""
-    statement: List[str] = []
-    open_brackets = 0
-    for token in TOML_TOKEN.findall(text + "\n"):
-        if token in ("[", "{"):
-            open_brackets += 1
-        elif token in ("]", "}"):
-            open_brackets -= 1
-        if token == "\n":
-            if statement and not open_brackets:
-                yield statement
-                statement = []
-        elif not token.startswith("#"):
-            statement.append(token)
-
-
-def unquote(token: str) -> str:
-    if token.startswith('"'):
-        return token[1:-1].replace('\\"', '"')
-    return token.strip("'")
-
-
-def project_dependencies(file: Path) -> Dict[str, List[str]]:
-    """The dependency arrays of a pyproject.toml, under their dotted names, such as "project.dependencies"."""
-    arrays = {}
-    table: List[str] = []
-    for tokens in toml_statements(file.read_text(encoding="utf-8-sig", errors="replace")):
-        if "=" not in tokens:
-            table = [token for token in tokens if token not in ("[", "]")]
-            continue
-        equals = tokens.index("=")
-        key, value = tokens[:equals], tokens[equals + 1 :]
-        name = ".".join(unquote(part) for part in table + key)
-        if name == "project.dependencies" or name.startswith("project.optional-dependencies"):
-            arrays[name] = [unquote(token) for token in value if token.startswith(('"', "'"))]
-    return arrays
-
 
 def requirements(file: Path) -> Tuple[List[str], List[str]]:
     """The conda and the pip requirements in an environment file."""
@@ -132,10 +79,14 @@ def requirements(file: Path) -> Tuple[List[str], List[str]]:
     return conda_specs, pip_specs
 
 
-def new_stamp(*requirement_lists: List[str]) -> Stamp:
-    """The stamp of an environment that is made here from these requirements. Their order doesn't count."""
-    text = json.dumps([sorted(specs) for specs in requirement_lists])
-    return {"digest": hashlib.sha256(text.encode()).hexdigest(), "root": str(ROOT)}
+def new_stamp(*files: Path) -> Stamp:
+    """The stamp of an environment that is made here from these files. Comments and tools' settings don't count."""
+    digest = hashlib.sha256()
+    for file in files:
+        text = file.read_bytes().partition(b"\n[tool.")[0]
+        words = re.sub(rb"(^|\s)#.*", b"", text).split()
+        digest.update(b" ".join(words))
+    return {"digest": digest.hexdigest(), "root": str(ROOT)}
 
 
 def package_name(spec: str) -> str:
@@ -436,7 +387,7 @@ def oldest_frameworks() -> Dict[str, str]:
 def ask_for_builds() -> Dict[str, Any]:
     """What the package, which knows the cards and the wheels, advises for each framework."""
     oldest = [f"{framework}={release}" for framework, release in oldest_frameworks().items()]
-    command = [str(python_in(VENV)), "-P", "-m", "devicelab.builds.choose", *oldest]
+    command = [str(python_in(VENV)), "-P", "-m", "devicelab.builds.for_set_up", *oldest]
     answer = subprocess.run(command, env=activated(VENV), stdout=subprocess.PIPE)
     if answer.returncode != 0:
         raise SetupError("The builds for this machine could not be chosen. The cause is just above.")
@@ -500,9 +451,7 @@ def set_up_course(gpu: Optional[bool]) -> bool:
     asked_for_gpu = bool(gpu)
     if gpu is None:
         gpu = bool(read_stamp(VENV).get("gpu"))
-    arrays = project_dependencies(ROOT / "pyproject.toml")
-    project_specs = [f"{name}: {spec}" for name, specs in arrays.items() for spec in specs]
-    stamp = new_stamp(*requirements(ROOT / "environment.yml"), project_specs)
+    stamp = new_stamp(ROOT / "environment.yml", ROOT / "pyproject.toml")
     stamp["gpu"] = gpu
 
     def build(afresh: bool = False) -> None:
@@ -528,7 +477,7 @@ def set_up_directml(required: bool) -> bool:
     """Unless it is `required`, it is skipped where it can't be had."""
     recover(DIRECTML)
     conda_specs, pip_specs = requirements(ROOT / "environment-directml.yml")
-    stamp = new_stamp(conda_specs, pip_specs)
+    stamp = new_stamp(ROOT / "environment-directml.yml")
     if read_stamp(DIRECTML) == stamp:
         return True
     conda = find_conda()
@@ -557,7 +506,7 @@ def set_up_classroom(required: bool) -> bool:
             raise SetupError("The classroom needs Linux, and Miniforge or micromamba to fetch JupyterHub's proxy.")
         return True
     conda_specs, pip_specs = requirements(ROOT / "classroom" / "environment.yml")
-    stamp = new_stamp(conda_specs, pip_specs)
+    stamp = new_stamp(ROOT / "classroom" / "environment.yml")
 
     def install_hub() -> None:
         with changing(VENV, read_stamp(VENV), in_place=True):

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import devicelab as lab
 from devicelab.builds import fatbin, tables
 from devicelab.builds.cards import capability_of
-from devicelab.builds.pip_command import pip_words
+from devicelab.builds.choose import pip_words
 from devicelab.builds.targets import parse_target
 
 REAL = ROOT / "notebooks/5_builds/scale.fatbin"

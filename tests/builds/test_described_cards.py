@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 import devicelab as lab
 from devicelab.builds import tables
-from devicelab.builds.choose import for_set_up
+from devicelab.builds.choose import TORCH_INDEX
 from devicelab.builds.computer import Computer
+from devicelab.builds.for_set_up import for_set_up
 from devicelab.builds.installed import cudnn_problem
-from devicelab.builds.pip_command import TORCH_INDEX
 from devicelab.hardware.card import Card
 from devicelab.hardware.frameworks import Framework
 

@@ -15,8 +15,8 @@ import tomllib
 import yaml
 from conftest import ROOT, linux_only
 
-from devicelab.builds.choose import for_set_up
 from devicelab.builds.computer import Computer
+from devicelab.builds.for_set_up import for_set_up
 from devicelab.hardware.card import Card
 from devicelab.hardware.frameworks import Framework
 
@@ -130,36 +130,10 @@ def test_plain_conda_needs_only_a_mirror_of_conda_forge(name):
     assert yaml.safe_load((ROOT / name).read_text())["channels"] == ["conda-forge"]
 
 
-AWKWARD_TOML = """
-[ project ]  # dependencies = ["commented"]
-description = '''
-dependencies = ["in a string"]
-[table]'''
-readme = \"""It ends in a "quote\"\"\"\"
-authors = [{ name = "O'Neil = [" }]
-"dependencies"=[ # it's [open
-    "a[b,c]>=1; os_name == 'nt'", 'd; os_name == "nt"',
-    # "commented",
-    "e @ file:///wheels/e.whl#sha256=0", "f; os_name == \\"nt\\""
-]
-optional-dependencies.dotted = ["g"]
-optional-dependencies.'quoted-name' = []
-[[tool.other]]
-dependencies = [
-["nested"],
-]
-"""
-
-
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
-@pytest.mark.parametrize("text", [(ROOT / "pyproject.toml").read_text(), AWKWARD_TOML], ids=["ours", "awkward"])
-def test_it_reads_dependencies_as_tomllib_does(script, tmp_path, text, newline):
-    project = tomllib.loads(text)["project"]
-    expected = {"project.dependencies": project["dependencies"]}
-    for extra, specs in project["optional-dependencies"].items():
-        expected[f"project.optional-dependencies.{extra}"] = specs
-    (tmp_path / "sample.toml").write_text(text, newline=newline)
-    assert script.project_dependencies(tmp_path / "sample.toml") == expected
+def test_all_dependencies_come_before_the_tools_settings():
+    """The stamp covers only that part of the file."""
+    text = (ROOT / "pyproject.toml").read_text()
+    assert tomllib.loads(text.partition("\n[tool.")[0])["project"] == tomllib.loads(text)["project"]
 
 
 def test_only_a_change_of_dependencies_asks_for_an_update(script):

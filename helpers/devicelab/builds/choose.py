@@ -1,24 +1,23 @@
-"""Which wheels to install for these cards, this driver and this system.
+"""Which wheels to install for these cards, this driver and this system, and the `pip` command that does it."""
 
-run.py asks before any framework is there: `python -m devicelab.builds.choose torch=2.7 tensorflow=2.19` names the
-oldest releases that will do, and prints each `Advice` as JSON.
-"""
-
-import sys
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-import msgspec
-
+from devicelab.base.findings import Finding
 from devicelab.builds import tables
 from devicelab.builds.computer import Computer
-from devicelab.builds.judge import build_of, driver_problem, judge, oldest_drivers
-from devicelab.builds.pip_command import lacks_its_libraries, pip_words
 from devicelab.builds.tables import Release
 from devicelab.builds.targets import Capability, dotted, version
-from devicelab.hardware.frameworks import Framework, cudnn_for_tensorflow, frameworks
+from devicelab.builds.verdict import build_of, check_build
 
 LAST_TF_FOR_WINDOWS = (2, 10)
+
+TORCH_INDEX = "https://download.pytorch.org/whl"
+TORCH_TAGS_ITS_DEFAULT, TORCH_HAS_AN_INDEX, TORCH_INDEX_IS_WHOLE = (1, 8), (1, 11), (2, 0)  # from these releases on
+TF_HAS_ONE_PACKAGE, TF_PINS_PROTOBUF, TF_BRINGS_ITS_CUDA = (2, 1), (2, 9), (2, 15)
+
+CURED_BY_ANOTHER_BUILD = ("cpu-only-build", "driver-too-old", "gpu-too-new", "gpu-too-old")
 
 
 @dataclass(frozen=True)
@@ -28,20 +27,26 @@ class Advice:
     is_installed: bool = False  # whether what is there already does as well
     wheel: Release | None = None
 
+    @property
+    def command(self) -> str | None:
+        """Double quotes mean the same to every shell that matters, on Windows too."""
+        words = [f'"{word}"' if re.search(r"[\[*<>]", word) else word for word in self.pip]
+        return " ".join(["pip install", *words]) if words else None
+
 
 def choose(framework: str, computer: Computer, oldest: str = "0", newest: str | None = None) -> Advice:
     """Of the wheels between two releases, the newest that serves the newest card and as many others as can be."""
-    wheels = _offered(framework, computer, oldest, newest)
+    wheels = installable_wheels(framework, computer, oldest, newest)
     cards = computer.capabilities
     if not wheels:
         return Advice([], [_why_none_is_offered(framework, computer, oldest)])
     if not cards:
-        wheel = max(wheels, key=lambda wheel: (_driver_suits(wheel, computer), _preference(wheel)))
+        wheel = max(wheels, key=lambda wheel: (_verdict(wheel, None, computer)[0] != "no", _preference(wheel)))
         notes = [problem.sentences for problem in computer.problems]
         notes.append(f"No NVIDIA card answers, so {wheel.name} is taken unjudged. Once one does, give --gpu again.")
         return Advice(pip_words(wheel, []), notes, wheel=wheel)
 
-    served = {wheel: _cards_served(wheel, computer) for wheel in wheels}
+    served = {wheel: cards_served(wheel, computer) for wheel in wheels}
     most = max(served.values(), key=lambda names: (max((cards[name] for name in names), default=()), len(names)))
     if not most:
         return Advice([], [_why_none_runs(wheels, name, capability, computer) for name, capability in cards.items()])
@@ -50,37 +55,7 @@ def choose(framework: str, computer: Computer, oldest: str = "0", newest: str | 
     return Advice(pip_words(wheel, [cards[name] for name in most]), notes, wheel=wheel)
 
 
-def for_set_up(framework: str, computer: Computer, oldest: str, installed: Framework | None = None) -> Advice:
-    """The same choice, for run.py's new environment, which need not be made if `installed` does as well."""
-    advice = choose(framework, computer, oldest)
-    wheel = advice.wheel
-    if wheel and wheel.framework == "torch" and wheel.default and not computer.is_windows:
-        # PyPI has this very wheel, and many networks reach only a mirror of that. There is no other build to replace.
-        advice = replace(advice, pip=[word.partition("+")[0] for word in advice.pip if "==" in word])
-    return replace(advice, is_installed=installed is not None and _does_as_well(installed, wheel, computer, oldest))
-
-
-def _does_as_well(installed: Framework, chosen: Release | None, computer: Computer, oldest: str) -> bool:
-    has_cuda = installed.built_for == "CUDA"
-    if chosen is None:
-        return not has_cuda
-    if not has_cuda or not computer.capabilities:
-        return has_cuda
-    served = _cards_served(chosen, computer)
-    if installed.name == "tensorflow":
-        cudnn = cudnn_for_tensorflow()
-        if cudnn and any(tables.cudnn_lacks(cudnn, computer.capabilities[name]) for name in served):
-            return False
-    release = dotted(version(installed.version)[:2])
-    return any(
-        _cards_served(wheel, computer) == served
-        for wheel in _offered(installed.name, computer, oldest, release)
-        # A TensorFlow release has one CUDA wheel.
-        if wheel.version == release and (installed.name == "tensorflow" or wheel.cuda == installed.cuda)
-    )
-
-
-def _offered(framework: str, computer: Computer, oldest: str, newest: str | None) -> list[Release]:
+def installable_wheels(framework: str, computer: Computer, oldest: str, newest: str | None) -> list[Release]:
     """Those that pip could install there."""
     if computer.system == "Darwin" or computer.is_jetson:
         return []
@@ -127,28 +102,25 @@ def _preference(wheel: Release) -> tuple[tuple[int, ...], bool, tuple[int, ...]]
     return version(wheel.version), wheel.default, version(wheel.cuda)
 
 
-def _driver_suits(wheel: Release, computer: Computer) -> bool:
-    floors = oldest_drivers(wheel.cuda, None, computer.is_windows)
-    return not (computer.driver and driver_problem(computer.driver, floors, wheel.cuda))
+def _verdict(wheel: Release, card: Capability | None, computer: Computer) -> tuple[str, list[Finding]]:
+    return check_build(build_of(wheel), card, computer.driver, computer.is_windows)
 
 
-def _cards_served(wheel: Release, computer: Computer) -> list[str]:
-    build = build_of(wheel)
-    cards = computer.capabilities.items()
-    return [name for name, card in cards if judge(build, card, computer.driver, computer.is_windows)[0] != "no"]
+def cards_served(wheel: Release, computer: Computer) -> list[str]:
+    return [name for name, card in computer.capabilities.items() if _verdict(wheel, card, computer)[0] != "no"]
 
 
 def _about_the_choice(wheel: Release, served: list[str], computer: Computer) -> Iterator[str]:
     cards = computer.capabilities
-    judged = [judge(build_of(wheel), cards[name], computer.driver, computer.is_windows) for name in served]
+    verdicts = [_verdict(wheel, cards[name], computer) for name in served]
     driver = computer.driver
     if driver is None:
-        compiles = wheel.ptx_version and any(verdict == "jit" for verdict, _ in judged)
+        compiles = wheel.ptx_version and any(verdict == "jit" for verdict, _ in verdicts)
         ptx = build_of(wheel).contents.ptx_version if compiles else None
-        floors = oldest_drivers(wheel.cuda, max(cards[name] for name in served), computer.is_windows, ptx)
+        floors = tables.oldest_drivers(wheel.cuda, max(cards[name] for name in served), computer.is_windows, ptx)
         driver = f"{max(floors.values(), key=version)} or later"
     yield f"{wheel.name} suits the {' and the '.join(served)}, on driver {driver}."
-    yield from (findings[0].sentences for verdict, findings in judged if verdict == "jit")
+    yield from (findings[0].sentences for verdict, findings in verdicts if verdict == "jit")
     if lacks_its_libraries(wheel):
         yield f"It needs CUDA {wheel.cuda} and cuDNN {wheel.cudnn} beside it: conda-forge's cudatoolkit and cudnn."
     if left_out := [name for name in cards if name not in served]:
@@ -160,24 +132,97 @@ def _about_the_choice(wheel: Release, served: list[str], computer: Computer) -> 
 
 
 def _why_none_runs(wheels: list[Release], name: str, capability: Capability, computer: Computer) -> str:
-    with_code = [wheel for wheel in wheels if judge(build_of(wheel), capability, None)[0] != "no"]
+    with_code = [wheel for wheel in wheels if check_build(build_of(wheel), capability, None)[0] != "no"]
     none = f"No {wheels[0].framework} from {wheels[0].version} on"
     if not with_code:
         reason = f"{none} has code for the {name}, whose capability is {dotted(capability)}."
         return f"{reason} {_where_to_go(computer)}".strip()
     easiest = min(with_code, key=lambda wheel: version(wheel.cuda))
-    _, findings = judge(build_of(easiest), capability, computer.driver, computer.is_windows)
+    _, findings = _verdict(easiest, capability, computer)
     return f"{none} runs on the {name} as it is. {findings[0].sentences}"
 
 
-def main(arguments: Sequence[str]) -> None:
-    computer, installed = Computer.this_one(), {build.name: build for build in frameworks()}
-    advice = {}
-    for argument in arguments:
-        framework, _, oldest = argument.partition("=")
-        advice[framework] = for_set_up(framework, computer, oldest, installed.get(framework))
-    print(msgspec.json.encode(advice).decode())
+def pip_words(wheel: Release, cards: Sequence[Capability]) -> list[str]:
+    """What follows `pip install`, in the form that its makers' instructions give for that release."""
+    return _torch_words(wheel) if wheel.framework == "torch" else _tensorflow_words(wheel, cards)
 
 
-if __name__ == "__main__":
-    main(sys.argv[1:])
+def lacks_its_libraries(wheel: Release) -> bool:
+    return wheel.framework == "tensorflow" and version(wheel.version) < TF_BRINGS_ITS_CUDA
+
+
+def _torch_words(wheel: Release) -> list[str]:
+    """With a tag such as +cu126, or pip would be content with another build of that release, and change nothing."""
+    release, variant = version(wheel.version), f"cu{wheel.cuda.replace('.', '')}"
+    tag = "" if wheel.default and release < TORCH_TAGS_ITS_DEFAULT else f"+{variant}"
+    words = [f"{package}=={number}{tag}" for package, number in tables.table("torch")["install"][wheel.version].items()]
+    if release < TORCH_HAS_AN_INDEX:
+        return [*words, "-f", f"{TORCH_INDEX}/torch_stable.html"]
+    option = "--extra-index-url" if release < TORCH_INDEX_IS_WHOLE else "--index-url"
+    return [*words, option, f"{TORCH_INDEX}/{variant}"]
+
+
+def _tensorflow_words(wheel: Release, cards: Sequence[Capability]) -> list[str]:
+    if lacks_its_libraries(wheel):
+        package = "tensorflow-gpu" if version(wheel.version) < TF_HAS_ONE_PACKAGE else "tensorflow"
+        # These were built before NumPy 2 and protobuf 4, and some don't say so.
+        words = [f"{package}=={wheel.version}.*", "numpy<2"]
+        if version(wheel.version) < TF_PINS_PROTOBUF:
+            words.append("protobuf<3.21")
+        return words
+    words = [f"tensorflow[and-cuda]=={wheel.version}.*"]  # this takes the newest cuDNN of its major version
+    dropped_in = tables.first_cudnn_without(min(cards)) if cards else None
+    if dropped_in and version(wheel.cudnn or "")[:1] == version(dropped_in)[:1]:
+        words.append(f"nvidia-cudnn-cu{version(wheel.cuda)[0]}<{dropped_in}")
+    return words
+
+
+def remedy(framework: str, computer: Computer) -> tuple[str, Advice]:
+    """What to do, with each command on a line of its own, and the choice for the computer as it is.
+
+    The computer must have a card whose capability is known.
+    """
+    advice = choose(framework, computer)
+    if advice.wheel:
+        return _worded(advice, computer), advice
+    on_wsl = f"{advice.notes[0]} " if framework == "tensorflow" and computer.is_windows else ""
+    new_driver = f"No {framework} runs on driver {computer.driver} with this card, so update the driver first. "
+    changes = [
+        (replace(computer, python=None), ""),
+        (replace(computer, driver=None), new_driver),
+        (replace(computer, python=None, driver=None), new_driver),
+    ]
+    for changed, about_the_driver in changes:
+        other = choose(framework, changed)
+        if other.wheel:
+            is_for_another_python = changed.python != computer.python
+            about_python = f"In an environment with Python {other.wheel.python}, " if is_for_another_python else ""
+            return on_wsl + about_the_driver + about_python + _worded(other, computer), advice
+    last_resort = "" if computer.own_builds() else " Use the CPU, or build an old release from source."
+    return " ".join(advice.notes) + last_resort, advice
+
+
+def _worded(advice: Advice, computer: Computer) -> str:
+    notes = " ".join(advice.notes)
+    if advice.wheel and computer.python is None:
+        notes += f" It is for Python {advice.wheel.python}."
+    return f"{notes}\n{advice.command}"
+
+
+def with_remedy(
+    problem: Finding, framework: str, computer: Computer, release: str | None = None
+) -> tuple[Finding, str | None]:
+    """The finding with an exact fix, and its command. `release` is the one that they have, and may need to keep."""
+    if problem.cause not in CURED_BY_ANOTHER_BUILD or not computer.capabilities:
+        return problem, None
+    fix, cure = remedy(framework, computer)
+    if cure.command:
+        opening = problem.fix if problem.cause == "driver-too-old" else "Install a CUDA build that runs on it."
+        fix = f"{opening} {fix}"
+    own = dotted(version(release or "")[:2])
+    if own and cure.wheel and own != cure.wheel.version:
+        # They have a Python for that release, although it may not be the one that we run under.
+        kept = choose(framework, replace(computer, python=None), oldest=own, newest=own)
+        if kept.wheel and not any(word.endswith(f"=={release}") and "+" in word for word in kept.pip):
+            fix += f"\nOr, to stay with {own}:\n{kept.command}"
+    return replace(problem, fix=fix), cure.command

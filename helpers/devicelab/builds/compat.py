@@ -11,14 +11,18 @@ from devicelab.base.findings import Finding, finding
 from devicelab.builds import tables
 from devicelab.builds.binaries import Build, inspect
 from devicelab.builds.cards import nearest_names, other_maker
-from devicelab.builds.choose import lacks_cuda_on_windows
+from devicelab.builds.choose import (
+    TF_HAS_ONE_PACKAGE,
+    TORCH_TAGS_ITS_DEFAULT,
+    lacks_cuda_on_windows,
+    remedy,
+    with_remedy,
+)
 from devicelab.builds.computer import Computer
 from devicelab.builds.fatbin import Contents
-from devicelab.builds.judge import build_of, judge
-from devicelab.builds.pip_command import TF_HAS_ONE_PACKAGE, TORCH_TAGS_ITS_DEFAULT
-from devicelab.builds.remedy import remedy, with_remedy
 from devicelab.builds.tables import Release
 from devicelab.builds.targets import dotted, parse_target, version
+from devicelab.builds.verdict import build_of, check_build
 from devicelab.display.view import Block, Note, Table, View, Viewable, finding_views
 from devicelab.hardware.card import Card
 from devicelab.hardware.gpus import gpus
@@ -205,7 +209,7 @@ def verdict_on(build: Build, computer: Computer) -> tuple[str, list[Finding]]:
     card = computer.first_capability
     if card is None:
         return "unknown", [_unknown_card(name)]
-    verdict, findings = judge(build, card, computer.driver, computer.is_windows)
+    verdict, findings = check_build(build, card, computer.driver, computer.is_windows)
     if verdict != "no" and computer.is_windows and build.framework == "torch" and _is_pypis(build):
         return "no", [finding("cpu-only-build", "on-pypi")]
     return verdict, findings
@@ -228,13 +232,13 @@ def _from_table_on_arm(build: Build, computer: Computer, own_builds: Finding) ->
     card = computer.first_capability
     twins = [tables.for_arm(wheel) for wheel in tables.all_releases(build.framework or "") if wheel.name == build.name]
     if card and twins and twins[0]:
-        verdict, findings = judge(build_of(twins[0]), card, computer.driver)
+        verdict, findings = check_build(build_of(twins[0]), card, computer.driver)
         if verdict != "no" or not computer.is_jetson:
             return verdict, findings
         return "unknown", [own_builds]  # the latest JetPacks run code for Arm servers, which the rules don't cover
     if computer.is_jetson or build.framework == "tensorflow":
         return "no", [own_builds]
-    if card and (judged := judge(build, card, computer.driver))[0] == "no":
+    if card and (judged := check_build(build, card, computer.driver))[0] == "no":
         return judged
     return "unknown", [own_builds]
 
@@ -257,12 +261,13 @@ def _what_to_install(computer: Computer) -> tuple[str, list[Finding], str | None
     findings, verdicts = [], []
     commands: list[str] = []
     for framework in ("torch", "tensorflow"):
-        cure = remedy(framework, computer)
+        how, cure = remedy(framework, computer)
         where = f"{framework} on {computer.system}, with Python {computer.python}"
-        how = f"{cure.text}\n{APART}" if cure.wheel and commands else cure.text
+        if cure.wheel and commands:
+            how += f"\n{APART}"
         findings.append(finding("build-to-install" if cure.wheel else "no-build-to-install", what=where, how=how))
         if cure.wheel and cure.command:
             commands.append(cure.command)
-            verdicts.append(judge(build_of(cure.wheel), card, computer.driver, computer.is_windows)[0])
+            verdicts.append(check_build(build_of(cure.wheel), card, computer.driver, computer.is_windows)[0])
     best = next((verdict for verdict in ("native", "jit") if verdict in verdicts), "no")
     return best, findings, "\n".join(commands) or None

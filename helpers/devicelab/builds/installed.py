@@ -9,12 +9,11 @@ from devicelab.base.findings import Finding, finding
 from devicelab.builds import tables
 from devicelab.builds.binaries import inspect
 from devicelab.builds.cards import capability_of
-from devicelab.builds.choose import lacks_cuda_on_windows
+from devicelab.builds.choose import lacks_cuda_on_windows, with_remedy
 from devicelab.builds.compat import verdict_on
 from devicelab.builds.computer import Computer
-from devicelab.builds.judge import build_of
-from devicelab.builds.remedy import with_remedy
 from devicelab.builds.targets import dotted
+from devicelab.builds.verdict import build_of
 from devicelab.hardware.card import Card
 from devicelab.hardware.frameworks import Framework, builds_without_cuda, cudnn_for_tensorflow, frameworks
 from devicelab.hardware.gpus import gpus
@@ -22,18 +21,18 @@ from devicelab.hardware.gpus import gpus
 SET_UP_AGAIN = "In the course's folder, `python run.py --gpu` chooses the builds that suit this machine."
 
 
-def judge(build: Framework, card: Card, driver: str | None) -> tuple[str, list[Finding]]:
+def check_installed(build: Framework, card: Card, driver: str | None) -> tuple[str, list[Finding]]:
     """`compat`'s verdict, and what is worth saying about it."""
     if problems := builds_without_cuda([build], [card]):
         if lacks_cuda_on_windows(build.name, build.version) and platform.system() == "Windows":
             return "no", [finding("tensorflow-windows-no-gpu")]
         return "no", [with_remedy(problems[0], build.name, Computer.this_one(), build.version)[0]]
-    verdict, findings = _judge_cuda_build(build, card.capability or card.name, driver)
+    verdict, findings = _check_cuda_build(build, card.capability or card.name, driver)
     return verdict, [replace(each, summary=f"{build.name}: {each.summary}") for each in findings]
 
 
 @functools.cache
-def _judge_cuda_build(build: Framework, gpu: str, driver: str | None) -> tuple[str, list[Finding]]:
+def _check_cuda_build(build: Framework, gpu: str, driver: str | None) -> tuple[str, list[Finding]]:
     # The table is quicker than reading a gigabyte, but describes only PyTorch's own wheels for x86-64.
     wheels = []
     if platform.system() == "Linux" and platform.machine() == "x86_64" and "+cu" in build.version:
@@ -74,7 +73,7 @@ def why_cards_go_unused(framework: str) -> tuple[str, ...]:
         return (problems[0].sentences,)
     failures, usable = {}, []
     for card in cards:
-        verdict, findings = _judge_cuda_build(build, card.capability or card.name, here.driver)
+        verdict, findings = _check_cuda_build(build, card.capability or card.name, here.driver)
         if verdict == "no":
             failures[f"{framework} {build.version} can't use the {card.name}."] = findings[0]
         else:

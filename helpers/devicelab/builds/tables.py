@@ -22,14 +22,16 @@ def oldest_driver(cuda: str, windows: bool = False) -> str | None:
     return for_windows if windows else for_linux
 
 
-def card_driver(card: Capability) -> str | None:
-    series = table("cuda")["card_driver"].get(dotted(card))
-    return str(series) if series else None
-
-
-def ptx_driver(ptx: tuple[int, int]) -> str | None:
-    series = table("cuda")["ptx_driver"].get(dotted(ptx))
-    return str(series) if series else None
+def oldest_drivers(
+    cuda: str | None, card: Capability | None, windows: bool, ptx: tuple[int, int] | None = None
+) -> dict[str, str]:
+    """Each floor that is known, under its case in the catalogue."""
+    floors = {
+        "for-cuda": cuda and oldest_driver(cuda, windows),
+        "for-card": card and table("cuda")["card_driver"].get(dotted(card)),
+        "for-ptx": ptx and table("cuda")["ptx_driver"].get(dotted(ptx)),
+    }
+    return {case: str(needed) for case, needed in floors.items() if needed}
 
 
 def first_cudnn_without(card: Capability) -> str | None:

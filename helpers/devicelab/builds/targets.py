@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from packaging.version import VERSION_PATTERN, Version
+
 from devicelab.base.errors import LabError
 
 Capability = tuple[int, int]
@@ -12,6 +14,8 @@ Way = Literal["native", "jit", "no"]
 
 # Jetson boards, which share no machine code with desktop cards of their generation.
 TEGRA = {(3, 2), (5, 3), (6, 2), (7, 2), (8, 7), (10, 1), (11, 0)}
+VERSION = re.compile(VERSION_PATTERN, re.VERBOSE | re.IGNORECASE)
+MAX_VERSION_CHARACTERS = 100  # Python refuses to convert a number of thousands of digits
 
 
 @dataclass(frozen=True, order=True)
@@ -65,9 +69,9 @@ def why_no_code(card: Capability, built: Collection[Capability]) -> tuple[str, b
 
 
 def version(text: str) -> tuple[int, ...]:
-    """The leading numbers: "2.14.1+cu130" is (2, 14, 1)."""
-    match = re.match(r"\d{1,9}(\.\d{1,9})*", text)
-    return tuple(map(int, match[0].split("."))) if match else ()
+    """The release numbers that the text starts with, if any: "2.14.1+cu130" is (2, 14, 1), and "2.14.*" is (2, 14)."""
+    match = VERSION.match(text[:MAX_VERSION_CHARACTERS])
+    return Version(match[0]).release if match else ()
 
 
 def major_minor(text: str) -> tuple[int, int]:

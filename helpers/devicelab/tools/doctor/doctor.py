@@ -129,7 +129,7 @@ def doctor(deep: bool = False) -> Checkup:
         from devicelab.tools.doctor.trial import trial
     installed = []
     for build in frameworks():
-        verdict, problems = _judge(build, numbering)
+        verdict, problems = _check_on_device_0(build, numbering)
         ran_on, failures = trial(build.name, verdict) if deep else (None, [])
         version = build.version if re.fullmatch(PUBLIC_VERSION, build.version) else scrub(build.version)
         installed.append(Installed(build.name, version, build.built_for, build.cuda, verdict, ran_on))
@@ -172,9 +172,9 @@ def _gpu_findings(numbering: Numbering) -> Iterator[Finding]:
         yield finding("launch-blocking")
 
 
-def _judge(build: Framework, numbering: Numbering) -> tuple[str | None, list[Finding]]:
+def _check_on_device_0(build: Framework, numbering: Numbering) -> tuple[str | None, list[Finding]]:
     if not (card := numbering.first_card):
         return None, []
-    from devicelab.builds.installed import judge  # not above, since most machines never get here
+    from devicelab.builds.installed import check_installed  # not above, since most machines never get here
 
-    return judge(build, card, numbering.driver)
+    return check_installed(build, card, numbering.driver)

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from devicelab.base.files import read_table
 from devicelab.builds import tables
+from devicelab.builds.cards import capability_of
 from devicelab.builds.computer import Computer
+from devicelab.builds.targets import Capability
 from devicelab.hardware.card import Card
-from devicelab.tools.explain.figures import card_names
+from devicelab.tools.explain import figures
 from devicelab.tools.explain.smi import Listed
 
 PATTERNS = read_table(Path(__file__).with_name("environment.toml"))
@@ -37,11 +39,6 @@ class Package:
         other = re.search(r"cpu|rocm|xpu", labels)
         return other[0] if other else None
 
-    @property
-    def is_from_source(self) -> bool:
-        """Such a build has a version like "2.1.0a0", and may hold code for any cards."""
-        return "a0" in self.version
-
 
 @dataclass(frozen=True)
 class Environment:
@@ -51,6 +48,20 @@ class Environment:
     computer: Computer
     torch_variant: str | None  # as for a `Package`
     cuda_is_available: bool | None
+    context: str  # the part of the log that these were read from
+    listed: Sequence[Listed]  # the cards in nvidia-smi's output
+
+    def says(self, name: str) -> str | None:
+        """What one of environment.toml's patterns finds first."""
+        return _first(name, _flattened(self.context))
+
+    def card(self, evidence: str) -> Capability | None:
+        """As the log states it, or else by the card's name. Of several different cards, it could be any."""
+        if stated := figures.stated_capabilities(evidence, self.context):
+            return stated[0]
+        names = [card.name for card in self.listed] or figures.card_names(self.context)
+        named = set(map(capability_of, names)) - {None}
+        return named.pop() if len(named) == 1 else None
 
     def summary(self) -> dict[str, str]:
         facts = {name: package.version for name, package in self.packages.items()}
@@ -61,28 +72,27 @@ class Environment:
 
 def read(context: str, driver: str | None, listed: Sequence[Listed]) -> Environment:
     """`driver` and `listed` are from nvidia-smi's output, if the text holds any."""
-    text = flattened(context)
+    text = _flattened(context)
     packages = {name: package for name in PACKAGES if (package := _package(name, text))}
-    names = [card.name for card in listed] or _all("listed_card", text) or card_names(context)
+    names = [card.name for card in listed] or _all("listed_card", text) or figures.card_names(context)
     computer = Computer(
         cards=[Card(name, "NVIDIA") for name in dict.fromkeys(names)],
-        driver=driver or first("driver", text),
+        driver=driver or _first("driver", text),
         system=next((name for name, sign in PATTERNS["systems"] if re.search(sign, text, re.IGNORECASE)), None),
-        processor="aarch64" if first("arm", text) else None,
+        processor="aarch64" if _first("arm", text) else None,
         python=_python(text),
     )
-    available = first("cuda_is_available", text)
+    available = _first("cuda_is_available", text)
     is_available = available.lower() in ("true", "yes") if available else None
-    return Environment(packages, computer, _torch_variant(packages.get("torch"), text), is_available)
+    return Environment(packages, computer, _torch_variant(packages.get("torch"), text), is_available, context, listed)
 
 
-def flattened(context: str) -> str:
+def _flattened(context: str) -> str:
     """On one line, without the marks of Markdown, in which reports are often filled in."""
     return " ".join(re.sub(r"\*\*|`", "", context).replace("\N{FULLWIDTH COLON}", ":").split())
 
 
-def first(name: str, text: str) -> str | None:
-    """What one of environment.toml's patterns finds first."""
+def _first(name: str, text: str) -> str | None:
     return next(iter(_all(name, text)), None)
 
 
@@ -109,11 +119,11 @@ def _package(name: str, text: str) -> Package | None:
 def _torch_variant(torch: Package | None, text: str) -> str | None:
     if torch is None or torch.variant:
         return torch.variant if torch else None
-    if first("pypi_wheel_for_windows", text):
+    if _first("pypi_wheel_for_windows", text):
         return "cpu"
-    if first("built_for_rocm", text):
+    if _first("built_for_rocm", text):
         return "rocm"
-    if stated := first("built_for_cuda", text):
+    if stated := _first("built_for_cuda", text):
         return stated if stated[0].isdigit() else "cpu"
     # An upgrade leaves the old CUDA's wheels behind, so only one that this release was built for counts.
     runtimes = _all("cuda_runtime_wheel", text)

@@ -6,13 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from devicelab.base.findings import Finding, finding
-from devicelab.builds.remedy import with_remedy
+from devicelab.builds.choose import with_remedy
 from devicelab.builds.targets import dotted
 from devicelab.display.view import Note, Table, View, Viewable, finding_views
 from devicelab.hardware.card import Card, is_taken
 from devicelab.tools.explain import environment, figures, paste, signs, smi
-from devicelab.tools.explain.decide import decided, is_ruled_out
-from devicelab.tools.explain.mismatches import mismatches
+from devicelab.tools.explain.decide import decided, is_ruled_out, mismatches
 from devicelab.tools.explain.read import read_log
 from devicelab.tools.explain.signs import Clue
 
@@ -23,8 +22,6 @@ LAST_WORDS_CHARACTERS = 2000  # a shell says "Killed" at the very end
 ERROR_START_CHARACTERS = 80  # enough to know an error again in a quote that was cut short
 # On the scale of signs.toml. A symptom is left out beside a heavier finding, whose consequence it probably is.
 MAX_SYMPTOM_WEIGHT, KILLED_WEIGHT, FULL_CARDS_WEIGHT = 55, 56, 22
-# Versions that don't fit outweigh the notices and vague errors that they cause, but no clear error.
-MISMATCH_WEIGHT, LESSER_MISMATCH_WEIGHT = 69, 60
 
 EXCEPTION = re.compile(r"\b[A-Z]\w{0,40}(?:Error|Exception): [^\n]{1,300}")
 ABOUT_DEVICES = re.compile(r"\b(gpus?|cuda|cudnn|cublas|devices?|dnn|dml)\b|cudnn|kernel", re.IGNORECASE)
@@ -85,16 +82,16 @@ def explain(log: str | bytes | Path) -> Explanation:
 
 
 def explain_text(text: str) -> Explanation:
-    context = paste.tidy(_context_in(text))
+    context = paste.clean(_context_in(text))
     driver, cards = smi.read(text)
     reported = environment.read(context, driver, cards)
 
     by_wording = _merged([*signs.clues_in(paste.passages(text)), *_other_clues(context, cards)])
-    by_figures = [decided(clue, context, cards, reported) for clue in by_wording if not is_ruled_out(clue, reported)]
-    weighed = _merged([*by_figures, *_from_versions(reported, context)])
+    by_figures = [decided(clue, reported) for clue in by_wording if not is_ruled_out(clue, reported)]
+    weighed = _merged([*by_figures, *mismatches(reported)])
     clues = [clue for clue in weighed if clue is weighed[0] or clue.weight > MAX_SYMPTOM_WEIGHT or clue.notice]
 
-    cured = [_with_command(_finding(clue, context, cards), clue, context, cards, reported) for clue in clues]
+    cured = [_finding_and_command(clue, reported) for clue in clues]
     findings = [found for found, _ in cured]
     install = next((command for _, command in cured if command), None)
     errors = EXCEPTION.findall(context)
@@ -125,15 +122,6 @@ def _other_clues(context: str, cards: Sequence[smi.Listed]) -> list[Clue]:
     return clues
 
 
-def _from_versions(reported: environment.Environment, context: str) -> list[Clue]:
-    """Each is a notice: a report is often pasted under an error that has nothing to do with it."""
-    clues = []
-    for framework, found in mismatches(reported, context):
-        weight = LESSER_MISMATCH_WEIGHT if found.cause == "extension-mismatch" else MISMATCH_WEIGHT
-        clues.append(Clue(found.cause, weight, found.evidence, notice=True, worded=found, framework=framework))
-    return clues
-
-
 def _merged(clues: Sequence[Clue]) -> list[Clue]:
     """One for each cause, heaviest first."""
     merged: dict[str, Clue] = {}
@@ -144,24 +132,18 @@ def _merged(clues: Sequence[Clue]) -> list[Clue]:
     return list(merged.values())
 
 
-def _finding(clue: Clue, context: str, cards: Sequence[smi.Listed]) -> Finding:
-    if clue.worded:
-        return replace(clue.worded, evidence=tuple(_distinct(clue.evidence)))
-    found = finding(clue.cause, clue.case, evidence=_distinct(clue.evidence), **clue.blanks)
-    quoted = figures.quoted(clue.cause, "\n".join(clue.evidence), context, cards)
-    return replace(found, summary=f"{found.summary} ({quoted})") if quoted else found
-
-
-def _with_command(
-    found: Finding, clue: Clue, context: str, cards: Sequence[smi.Listed], reported: environment.Environment
-) -> tuple[Finding, str | None]:
-    """Only where the log tells the card, and it is the framework's own build that must change."""
-    evidence, computer = "\n".join(clue.evidence), reported.computer
-    if clue.cause.startswith("gpu-too-") and (card := figures.card_capability(evidence, context, cards)):
-        is_named = card in computer.capabilities.values()
+def _finding_and_command(clue: Clue, reported: environment.Environment) -> tuple[Finding, str | None]:
+    """There is a command only where the log tells the card, and it is the framework's own build that must change."""
+    card = reported.card(clue.text) if clue.cause.startswith("gpu-too-") else None
+    found = clue.worded or finding(clue.cause, clue.case, evidence=(), **clue.blanks)
+    found = replace(found, evidence=tuple(_distinct(clue.evidence)))
+    if not clue.worded and (quoted := figures.quoted(clue.cause, clue.text, card)):
+        found = replace(found, summary=f"{found.summary} ({quoted})")
+    computer = reported.computer
+    if card and card not in computer.capabilities.values():
         unnamed = Card(f"card of capability {dotted(card)}", "NVIDIA", capability=dotted(card))
-        computer = computer if is_named else replace(computer, cards=[unnamed])
-    framework = clue.framework or _framework_in(evidence, context)
+        computer = replace(computer, cards=[unnamed])
+    framework = clue.framework or _framework_in(clue.text, reported.context)
     if framework is None or clue.case == "for-nvcc":
         return found, None
     package = reported.packages.get(framework)

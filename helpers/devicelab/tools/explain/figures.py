@@ -1,13 +1,11 @@
 """Read the numbers in a log. In the patterns, as in figures.toml, a space is any spacing and SIZE is an amount."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from devicelab.base.files import read_table
 from devicelab.builds.cards import capability_of
 from devicelab.builds.targets import Capability, dotted
-from devicelab.tools.explain.smi import Listed
 
 MAX_VALUES = 6  # quoted for one label
 MAX_CARD_NAMES = 50  # a log that names a card names it early
@@ -26,10 +24,10 @@ PATTERNS = read_table(Path(__file__).with_name("figures.toml"))
 DECIDING = PATTERNS["deciding"]
 
 
-def quoted(cause: str, evidence: str, context: str, cards: Sequence[Listed]) -> str:
+def quoted(cause: str, evidence: str, card: Capability | None) -> str:
     """The figures that belong to a cause, as in "loaded: 8.0.5; built for: 8.6.0"."""
     if cause in ("gpu-too-new", "gpu-too-old"):
-        card, built = card_capability(evidence, context, cards), sorted(set(built_for(evidence)))
+        built = sorted(set(built_for(evidence)))
         figures = {"card": [dotted(card)] if card else [], "build": list(map(dotted, built))}
     else:
         patterns = PATTERNS.get(cause, {})
@@ -37,13 +35,8 @@ def quoted(cause: str, evidence: str, context: str, cards: Sequence[Listed]) -> 
     return "; ".join(f"{label}: {', '.join(values)}" for label, values in figures.items() if values)
 
 
-def card_capability(evidence: str, context: str, cards: Sequence[Listed]) -> Capability | None:
-    """As the log states it, or else by the card's name. Of several different cards, it could be any."""
-    stated = _capabilities(DECIDING["card"], evidence) or _capabilities(DECIDING["listed_card"], context)
-    if stated:
-        return stated[0]
-    named = set(map(capability_of, [card.name for card in cards] or card_names(context))) - {None}
-    return named.pop() if len(named) == 1 else None
+def stated_capabilities(evidence: str, context: str) -> list[Capability]:
+    return _capabilities(DECIDING["card"], evidence) or _capabilities(DECIDING["listed_card"], context)
 
 
 def card_names(context: str) -> list[str]:

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from devicelab.base.errors import LabError
 from devicelab.base.files import read_table
 
 CHUNK, OVERLAP = 2**17, 2**12  # in characters. No message is longer than half the overlap
@@ -18,27 +17,12 @@ ANY_PREFIX = "|".join(read_table(Path(__file__).with_name("prefixes.toml")).valu
 PREFIX = re.compile(rf"\n(?:[ \t]{{0,12}}(?:{ANY_PREFIX}) ?){{1,6}}")
 
 
-def printed_text(text: str) -> str:
-    """The text itself, or if it is a saved notebook, what its cells printed."""
-    if text.startswith('{"log":"'):  # Docker's own file
-        return re.sub(r'^\{"log":"|\\n","stream":.*', "", text, flags=re.MULTILINE).replace("\\u001b", "\x1b")
-    if not (re.match(r"\s*\{", text) and '"cells"' in text):
-        return text
-    from devicelab.base.saved_notebook import parse  # a plain log need not wait for its imports
-
-    try:
-        notebook = parse(text.encode(errors="replace"))
-    except LabError:  # cut off, but its outputs can still be read
-        return text.replace("\\n", "\n").replace("\\u001b", "\x1b")
-    return "\n".join(output.printed() for output in notebook.outputs())
-
-
 def passages(text: str) -> Iterator[str]:
-    """Tidied pieces that overlap, so that any message is whole in one of them."""
+    """Cleaned pieces that overlap, so that any message is whole in one of them."""
     start = 0
     while True:
         end = _line_start(text, start + CHUNK, reach=OVERLAP)
-        yield tidy(text[start:end])
+        yield clean(text[start:end])
         if end >= len(text):
             return
         start = _line_start(text, end - OVERLAP, reach=OVERLAP // 2)
@@ -50,7 +34,7 @@ def _line_start(text: str, at: int, reach: int) -> int:
     return at if newline < 0 else newline + 1
 
 
-def tidy(text: str, unwrap: bool = True) -> str:
+def clean(text: str, unwrap: bool = True) -> str:
     """`unwrap` joins the lines that a terminal seems to have broken, which is a guess."""
     if not text.isascii():  # half of an emoji can't be printed
         text = text.encode(errors="replace").decode().replace("\xa0", " ")

@@ -15,7 +15,6 @@ from typing import IO, Any, cast
 
 from devicelab.base.errors import LabError
 from devicelab.base.files import check_size, decode, read_bytes, read_stream
-from devicelab.tools.explain.paste import printed_text
 
 MAX_LOG_MIB = 256
 MAX_LAYERS = 4  # a gzipped log in a gzipped tar is three
@@ -70,10 +69,25 @@ def read_log(log: str | bytes | Path) -> str:
         raise LabError(f"{name} is empty. Errors go to standard error, so save or pipe a log with `2>&1`.")
     if _is_a_files_name(text):
         raise LabError(f"{name} holds only a file's name. To read that file: devicelab explain {text.strip()}")
-    printed = printed_text(text)
+    printed = _printed_text(text)
     if not printed or printed.isspace():
         raise LabError(f"{name} has no printed output. If it is a notebook, run it and save it first.")
     return printed
+
+
+def _printed_text(text: str) -> str:
+    """The text itself, or if it is a saved notebook, what its cells printed."""
+    if text.startswith('{"log":"'):  # Docker's own file
+        return re.sub(r'^\{"log":"|\\n","stream":.*', "", text, flags=re.MULTILINE).replace("\\u001b", "\x1b")
+    if not (re.match(r"\s*\{", text) and '"cells"' in text):
+        return text
+    from devicelab.base.saved_notebook import parse  # a plain log need not wait for its imports
+
+    try:
+        notebook = parse(text.encode(errors="replace"))
+    except LabError:  # cut off, but its outputs can still be read
+        return text.replace("\\n", "\n").replace("\\u001b", "\x1b")
+    return "\n".join(output.printed() for output in notebook.outputs())
 
 
 def _is_a_files_name(text: str) -> bool:

@@ -43,6 +43,10 @@ class Clue:
     worded: Finding | None = None  # if `compat`'s rules found it, and not a phrase
     framework: str | None = None  # whose build is at fault, where that is known
 
+    @property
+    def text(self) -> str:
+        return "\n".join(self.evidence)
+
 
 def all_signs() -> list[dict[str, Any]]:
     return list(read_table(Path(__file__).with_name("signs.toml"))["signs"])

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from devicelab.tools.explain.paste import tidy
+from devicelab.tools.explain.paste import clean
 
 CSV_COLUMNS = ("memory.total", "memory.used", "memory.free", "utilization.gpu", "driver_version")
 CARD_IDS = ("uuid", "index", "pci.bus_id")
@@ -46,8 +46,9 @@ class Listed:
 
 def read(log: str) -> tuple[str | None, tuple[Listed, ...]]:
     report = _report_in(log)
-    unwrapped = tidy(report)
-    rows, joined_rows = _csv_rows(tidy(report, unwrap=False)), _csv_rows(unwrapped)
+    unwrapped = clean(report)
+    # Only the rows can tell whether a terminal wrapped them, so both readings are tried.
+    rows, joined_rows = _csv_rows(clean(report, unwrap=False)), _csv_rows(unwrapped)
     if not rows or _was_really_wrapped(rows, joined_rows):
         rows = joined_rows
     flat = " ".join(unwrapped.split())

@@ -1,4 +1,4 @@
-"""Judge a build against a card and a driver, by NVIDIA's rules."""
+"""Whether a build runs on a card and a driver, by NVIDIA's rules. `compat`, `doctor` and `explain` all ask here."""
 
 from collections import Counter
 
@@ -18,43 +18,43 @@ def build_of(wheel: Release) -> Build:
     return Build(wheel.name, contents, wheel.cuda, wheel.cudnn, wheel.framework, wheel.source)
 
 
-def judge(build: Build, card: Capability, driver: str | None, windows: bool = False) -> tuple[str, list[Finding]]:
-    """The verdict, and first its reason. The build must hold some GPU code."""
-    verdict, reason = _against_card(build, card)
+def check_build(
+    build: Build, card: Capability | None, driver: str | None, windows: bool = False
+) -> tuple[str, list[Finding]]:
+    """The verdict, and first its reason. Without the card or the build's targets, it is "no" or "unknown"."""
+    verdict, reasons = _against_card(build, card) if card else ("unknown", [])
     if not driver or verdict == "no":
-        return verdict, [reason]
+        return verdict, reasons
     ptx = build.contents.ptx_version if verdict == "jit" else None
-    floors = oldest_drivers(build.cuda, card, windows or build.contents.windows, ptx)
-    if problem := driver_problem(driver, floors, build.cuda):
-        return "no", [problem]
+    floors = tables.oldest_drivers(build.cuda, card, windows or build.contents.windows, ptx)
+    if floors:
+        case = max(floors, key=lambda case: version(floors[case]))  # the highest, so that one update is enough
+        # "525" for a driver means some 525, so compare only as many parts as were given.
+        if version(driver) < version(floors[case])[: len(version(driver))]:
+            return "no", [finding("driver-too-old", case, driver=driver, cuda=build.cuda, needed=floors[case])]
     is_checked = "for-cuda" in floors or "for-ptx" in floors
-    return verdict, [reason] if is_checked else [reason, finding("unknown-driver")]
+    return verdict, reasons if is_checked else [*reasons, finding("unknown-driver")]
 
 
-def oldest_drivers(
-    cuda: str | None, card: Capability | None, windows: bool, ptx: tuple[int, int] | None = None
-) -> dict[str, str]:
-    """Each floor that is known, under its case in the catalogue."""
-    floors = {
-        "for-cuda": tables.oldest_driver(cuda, windows) if cuda else None,
-        "for-card": tables.card_driver(card) if card else None,
-        "for-ptx": tables.ptx_driver(ptx) if ptx else None,
-    }
-    return {case: needed for case, needed in floors.items() if needed}
+def _against_card(build: Build, card: Capability) -> tuple[str, list[Finding]]:
+    if any(build.contents.units):
+        verdict, reason = _by_targets(build, card)
+        return verdict, [reason]
+    if build.cuda:  # whoever built it, it can hold nothing that its CUDA can't compile for
+        oldest, newest = tables.compiles_for(build.cuda)
+        if card < oldest:
+            return "no", [finding("gpu-too-old", "judged", capability=dotted(card))]
+        if card[0] > newest[0] and not is_from_source(build.release or ""):  # which may have added PTX
+            return "no", [finding("gpu-too-new", "judged", capability=dotted(card))]
+    return "unknown", []
 
 
-def driver_problem(driver: str, floors: dict[str, str], cuda: str | None) -> Finding | None:
-    """For the highest floor, if it is not met, so that one update is enough."""
-    if not floors:
-        return None
-    case = max(floors, key=lambda case: version(floors[case]))
-    # "525" for a driver means some 525, so compare only as many parts as were given.
-    if version(driver) >= version(floors[case])[: len(version(driver))]:
-        return None
-    return finding("driver-too-old", case, driver=driver, cuda=cuda, needed=floors[case])
+def is_from_source(release: str) -> bool:
+    """Such a build has a version like "2.1.0a0", and may hold code for any cards."""
+    return "a0" in release
 
 
-def _against_card(build: Build, card: Capability) -> tuple[str, Finding]:
+def _by_targets(build: Build, card: Capability) -> tuple[str, Finding]:
     """Each fat binary is loaded or fails by itself, so a target that only a few of them have must not decide."""
     units, capability = build.contents.units, dotted(card)
     ways: Counter[str] = Counter()
