@@ -20,5 +20,6 @@ dependencies:
       # conda-forge has no current TensorFlow for Windows, and only pip can choose by platform.
       - tensorflow-cpu>=2.19; platform_machine == "x86_64" or platform_machine == "AMD64"
       - tensorflow>=2.19; platform_machine == "arm64" or platform_machine == "aarch64"
+      - ./helpers/ipython_startup
       - ./helpers/libstdcxx_first
       - -e .[course,test]

@@ -9,10 +9,12 @@ import tempfile
 import nbformat
 import pytest
 from conftest import assert_bad_input, command, linux_only, wait_until, write_notebook, write_tree
+from jupyter_client.kernelspec import get_kernel_spec
 
 import devicelab as lab
 from devicelab.lesson import exercise_file
 from devicelab.teaching.book import book
+from devicelab.teaching.start import _jupyter_environment
 
 
 @pytest.mark.slow
@@ -138,3 +140,18 @@ def test_no_room_for_the_notebook_is_named(tmp_path, limit_bytes):
     result = command("check", path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit_bytes,) * 2))
     assert (result.returncode, result.stdout) == (2, "")
     assert "temporary folder" in result.stderr.splitlines()[-1]
+
+
+@pytest.mark.slow
+def test_its_kernel_loads_the_extension_without_a_start_up_file(tmp_path):
+    asked_for = "assert get_ipython().parent.extra_extensions == ['devicelab.lesson.ipython_extension']"
+    (notebook,) = lab.check(write_notebook(tmp_path / "one.ipynb", asked_for)).notebooks
+    assert notebook.error is None
+
+
+def test_the_kernel_of_start_loads_the_extension_and_wins_over_the_users_own(tmp_path, monkeypatch):
+    write_tree(tmp_path / "theirs", {"kernels/python3/kernel.json": '{"argv": ["theirs"], "display_name": "Theirs"}'})
+    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "theirs"))
+    monkeypatch.setenv("JUPYTER_PATH", _jupyter_environment(tmp_path / "ours")["JUPYTER_PATH"])
+    program, *arguments = get_kernel_spec("python3").argv
+    assert (program, arguments[-1]) == (sys.executable, "--ext=devicelab.lesson.ipython_extension")

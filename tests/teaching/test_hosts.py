@@ -27,8 +27,9 @@ def test_binder_asks_for_what_the_course_does():
     (pinned, *binder_conda), binder_pip = requirements(ROOT / "binder/environment.yml")
     assert (binder_conda, binder_pip) == (conda, [each for each in pip if each[0] not in ".-"])
     assert python.removeprefix("python>=") <= pinned.removeprefix("python=") < python.rpartition("<")[2]
-    assert [each for each in pip if each[0] in ".-"] == ["./helpers/libstdcxx_first", "-e .[course,test]"]
-    assert './helpers/libstdcxx_first -e ".[course]"' in (ROOT / "binder/postBuild").read_text()
+    local = ["./helpers/ipython_startup", "./helpers/libstdcxx_first"]
+    assert [each for each in pip if each[0] in ".-"] == [*local, "-e .[course,test]"]
+    assert f'{" ".join(local)} -e ".[course]"' in (ROOT / "binder/postBuild").read_text()
 
 
 @pytest.mark.parametrize("address", ["https://github.com/a/b", "github.com/a/b/", "git@github.com:a/b.git"])
@@ -92,6 +93,7 @@ def test_a_light_install_from_git_carries_the_lessons_and_needs_no_framework(rep
     where = [python, "-c", "import devicelab; print(*devicelab.__path__)"]
     package = Path(subprocess.check_output(where, cwd=tmp_path, env=env, text=True).strip())
     assert package.is_relative_to(tmp_path)
+    assert not (tmp_path / "env/etc/ipython").exists()
     installed = names_in(package)
     course = {Path(folder, name) for folder in ("notebooks", "docs") for name in names_in(repository / folder)}
     assert installed == names_in(repository / "helpers/devicelab") | course

@@ -1,7 +1,7 @@
 """One line in place of a traceback for Stop and for cells out of order, and guesses kept while outputs are cleared.
 
-Every kernel in the environment loads it, through helpers/ipython_startup. It leaves alone a notebook that doesn't
-use devicelab, and imports the rest of the package only when it is needed.
+`start` and `check` load it in their kernels, and helpers/ipython_startup in any kernel of the course's environment.
+It leaves alone a notebook that doesn't use devicelab, and imports the rest of the package only when it is needed.
 """
 
 import re

@@ -21,6 +21,7 @@ from devicelab.display.shell import JUPYTER_SERVER_VARIABLE
 from devicelab.display.text import strip_controls
 from devicelab.experiment.keeper import Keeper
 from devicelab.experiment.sampler import LIGHT_PACE, Sampler
+from devicelab.teaching.start import LOAD_EXTENSION
 
 MAX_CELL_SECONDS = 1800  # far beyond any lesson, so that only a cell that hangs meets it
 
@@ -75,6 +76,7 @@ def _kernel_manager(scratch: Path, keeper: Keeper, samplers: list[Sampler]) -> t
             settings.setdefault("stdout", subprocess.DEVNULL)
             # If `check` was called from a notebook, this kernel is not to take that notebook for its own.
             settings["env"] = {name: value for name, value in os.environ.items() if name != JUPYTER_SERVER_VARIABLE}
+            settings["extra_arguments"] = [*settings.get("extra_arguments", ()), LOAD_EXTENSION]
             await super().start_kernel(**settings)
             provisioner: Any = self.provisioner
             keeper.guard_pid(provisioner.pid)
