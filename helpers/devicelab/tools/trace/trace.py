@@ -13,8 +13,8 @@ from devicelab.base.errors import LabError
 from devicelab.base.findings import Finding
 from devicelab.display import canvas
 from devicelab.display.text import plural
-from devicelab.display.view import Chart, Code, Note, Table, View, Viewable, finding_views
-from devicelab.tools.trace import timeline, verdicts
+from devicelab.display.view import Chart, Code, Note, Picture, Table, View, Viewable, finding_views
+from devicelab.tools.trace import verdicts
 from devicelab.tools.trace.events import Event, EventsByKind, sort_by_kind
 from devicelab.tools.trace.intervals import Intervals, assign_lanes, column_shares, length, peak_overlap, union
 from devicelab.tools.trace.load import load, newest_in
@@ -26,6 +26,11 @@ TOP_OPS = 5
 MAX_SPANS = 5000  # more can't be told apart in a plot
 MAX_NAME_LENGTH = 70  # a C++ template's name can fill a screen
 FRAMEWORKS = {"tf1-timeline": "TensorFlow 1", "tf2-profiler": "TensorFlow 2", "kineto": "PyTorch"}
+
+ROW_COLOURS = (canvas.GREY, canvas.ORANGE, canvas.RED, canvas.SKY, canvas.BLUE)
+ROW_HEIGHT = 0.8
+MIN_VISIBLE_SHARE = 0.06  # a lower bar would be less than a pixel or two
+SHADES = ".:=#"
 
 
 @dataclass(frozen=True)
@@ -89,8 +94,8 @@ class Trace(Viewable):
     def view(self) -> View:
         counts = f"{plural(self.host_events, 'host event')}, {plural(self.gpu_kernels, 'GPU kernel')}"
         chart = Chart(
-            lambda: timeline.as_picture(self.timeline, self.span_ms, self.findings[0].summary),
-            in_terminal=[Code(timeline.as_text(self.timeline))],
+            lambda: _timeline_picture(self.timeline, self.span_ms, self.findings[0].summary),
+            in_terminal=[Code(_timeline_text(self.timeline))],
         )
         rows = [(canvas.shorten(op.name, MAX_NAME_LENGTH), op.ms) for op in self.top_ops]
         blocks = [chart, Table(["host op, with the ops inside it", "ms in all"], rows), *finding_views(self.findings)]
@@ -149,10 +154,10 @@ def _summarise(found: EventsByKind) -> Trace:
         "GPU: copies": covered(copies),
         "GPU: kernels": computing,
     }
-    judged_ms = span_ms
-    if found.steps:  # Keras's profile runs on through callbacks and its own saving, so judge only the steps
-        judged_ms = max(length(union(covered(found.steps) + loading + computing)), MIN_SPAN_MS)
-    times = verdicts.Times(judged_ms, length(computing), length(loading), length(waiting))
+    steps_ms = span_ms
+    if found.steps:  # Keras's profile runs on through callbacks and its own saving, so count only the steps
+        steps_ms = max(length(union(covered(found.steps) + loading + computing)), MIN_SPAN_MS)
+    times = verdicts.Times(steps_ms, length(computing), length(loading), length(waiting))
     devices = _by_device(kernels)
     longest = max(found.calls, key=lambda call: call.dur, default=None)
     totals = [Call(name, sum(op.dur for op in runs) / 1000) for name, runs in ops.items()]
@@ -169,7 +174,7 @@ def _summarise(found: EventsByKind) -> Trace:
         wait_ms=times.wait_ms,
         longest_runtime_call=Call(longest.name, longest.dur / 1000) if longest else None,
         top_ops=tuple(sorted(totals, key=lambda op: (op.ms, op.name), reverse=True)[:TOP_OPS]),
-        findings=tuple(verdicts.judge(found, times, waits)),
+        findings=tuple(verdicts.find_bottlenecks(found, times, waits)),
         timeline={name: column_shares(intervals, span_ms) for name, intervals in activity.items()},
         spans=_spans(found.cpu_ops, origin),
     )
@@ -202,3 +207,33 @@ def _by_device(kernels: list[Event]) -> list[list[Event]]:
         stated = kernel.args.device if kernel.args else None
         devices[kernel.pid if stated is None else str(stated)].append(kernel)
     return list(devices.values())
+
+
+def _timeline_picture(timeline: dict[str, list[float]], span_ms: float, title: str) -> Picture:
+    figure, axes = canvas.single(title, 2.9)
+    for row, (shares, colour) in enumerate(zip(timeline.values(), ROW_COLOURS, strict=True)):
+        width = span_ms / len(shares)
+        starts = [column * width for column in range(len(shares))]
+        # The y axis runs downward, so a bar that rises has a negative height.
+        heights = [-ROW_HEIGHT * max(share, MIN_VISIBLE_SHARE) if share else 0 for share in shares]
+        axes.barh(row, span_ms, ROW_HEIGHT, color=canvas.FAINT)
+        axes.bar(starts, heights, width, bottom=row + ROW_HEIGHT / 2, align="edge", color=colour)
+    canvas.name_rows(axes, list(timeline))
+    axes.set(xlabel="milliseconds (a full bar means all of that moment)", xlim=(0, span_ms))
+    described = "; ".join(f"{name}, {sum(shares) / len(shares):.0%}" for name, shares in timeline.items())
+    return canvas.picture(figure, f"{title}. Share of the time: {described}.")
+
+
+def _timeline_text(timeline: dict[str, list[float]]) -> str:
+    """A character for every two columns, to fit a terminal."""
+    rows = []
+    for name, shares in timeline.items():
+        if any(shares):
+            pairs = zip(shares[::2], shares[1::2], strict=True)
+            strip = "".join(_shade((first + second) / 2) for first, second in pairs)
+            rows.append(f"{name:26}|{strip}|")
+    return "\n".join(rows)
+
+
+def _shade(share: float) -> str:
+    return SHADES[min(int(share * len(SHADES)), len(SHADES) - 1)] if share > 0 else " "

@@ -34,7 +34,7 @@ class Times:
         return f"{ms:,.1f} ms of {self.span_ms:,.1f} ({ms / self.span_ms:.0%})"
 
 
-def judge(found: EventsByKind, times: Times, waits: list[Event]) -> list[Finding]:
+def find_bottlenecks(found: EventsByKind, times: Times, waits: list[Event]) -> list[Finding]:
     """All that apply, the verdict first."""
     busy = f"Kernels ran for {times.of_span(times.gpu_ms)}" if found.kernels else "No kernel ran on a GPU"
     if unrecorded := _unrecorded(found, times):
