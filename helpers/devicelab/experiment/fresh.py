@@ -4,7 +4,6 @@ import os
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -90,11 +89,11 @@ def fresh(
         script = script_for(function, arguments, keywords, import_path)
         name, command = name_of(function), [str(python or sys.executable)]
         notes += script.notes
-    settings = Settings(command, script is not None, variables, allowed, pin, timeout, memory_mib)
+    settings = Settings(script is not None, variables, allowed, pin, timeout, memory_mib)
     with temporary_folder() as folder, Keeper(folder) as keeper, _Progress(name) as progress:
         if script:
-            settings = replace(settings, command=[*command, str(script.save_in(folder))])
-        measured = MeasuredProcess(settings, folder, keeper)
+            command.append(str(script.save_in(folder)))
+        measured = MeasuredProcess(command, settings, folder, keeper)
         try:
             whole = measured.follow(progress.update)
             value = measured.return_value(whole.peak_mib)

@@ -49,7 +49,7 @@ class Keeper:
                 os.write(self._process.stdin.fileno(), f"{pid}\n".encode())
 
 
-def end_all(processes: list[psutil.Process]) -> None:
+def kill_all(processes: list[psutil.Process]) -> None:
     """The first of them leads the process group, which also holds any worker too new to have been seen."""
     # Another keeper among them has a folder of its own to remove, and then ends by itself.
     doomed = [process for process in _with_descendants(processes) if not _is_a_keeper(process)]
@@ -92,7 +92,7 @@ def main(folder: str, grace_seconds: float) -> None:
                 process.terminate()
         psutil.wait_procs(processes, timeout=grace_seconds)
         processes += family
-    end_all(processes)
+    kill_all(processes)
     if folder:
         _remove(folder)
 

@@ -11,7 +11,7 @@ from typing import Any
 import psutil
 
 from devicelab.base.errors import LabError
-from devicelab.experiment.keeper import Keeper, end_all
+from devicelab.experiment.keeper import Keeper, kill_all
 
 POLL_SECONDS = 0.1  # Windows lets no interrupt into a wait, so a long one is many short ones
 
@@ -54,7 +54,7 @@ class Child:
 
     def kill(self, workers: Iterable[psutil.Process] = ()) -> None:
         """End it with its descendants, any process group that it leads, and `workers` that may have left both."""
-        end_all([*self._root, *workers])
+        kill_all([*self._root, *workers])
         self.process.wait()
 
 

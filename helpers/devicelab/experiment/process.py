@@ -38,7 +38,6 @@ PLAIN_CLASSES = {("torch.torch_version", "TorchVersion"): str, ("torch", "Size")
 
 @dataclass(frozen=True)
 class Settings:
-    command: Sequence[str]
     is_script: bool  # our own script, which reports through inside/stage.py
     environment: dict[str, str]
     cores: tuple[int, ...]
@@ -50,7 +49,7 @@ class Settings:
 class MeasuredProcess:
     """One process from start to end. In `folder`, its standard error goes to `log`, and its output to `output`."""
 
-    def __init__(self, settings: Settings, folder: Path, keeper: Keeper) -> None:
+    def __init__(self, command: Sequence[str], settings: Settings, folder: Path, keeper: Keeper) -> None:
         self._settings, self._folder, self._keeper = settings, folder, keeper
         self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._whole: Stage | None = None
@@ -59,7 +58,7 @@ class MeasuredProcess:
             if settings.pin:
                 _pin_new_processes(settings.cores, until=afterwards)
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
-            self._child = launch(settings.command, keeper, env=settings.environment, **pipes, **OWN_GROUP)
+            self._child = launch(command, keeper, env=settings.environment, **pipes, **OWN_GROUP)
         self._process = self._child.process
         assert self._process.stdin and self._process.stdout
         self._replies, self._messages = self._process.stdin, self._process.stdout

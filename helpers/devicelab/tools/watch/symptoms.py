@@ -33,6 +33,7 @@ NOTABLE_SPIN_CORES = 0.2
 ROOM_CORES = 0.6  # left unused, which is enough for another worker to help
 IDLE_GPU_SHARE = 0.4  # a well-fed GPU is busy over twice as much
 
+# For telling a leak.
 EXIT_SHARE = 0.2  # the last part of a run, in which it may already be freeing its memory
 # The last quarter, less its very end, where a spike has had no time to come down.
 LATE_POINTS = slice(POINTS * 3 // 4, POINTS - 4)
