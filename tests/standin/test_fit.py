@@ -11,8 +11,7 @@ import pytest
 from conftest import assert_bad_input, command, linux_only, needs_a_sandbox, wait_until
 
 import devicelab as lab
-from devicelab.builds.card_memory import sizes_gib
-from devicelab.builds.cards import capability_of
+from devicelab.builds.cards import capability_of, sizes_gib
 from devicelab.builds.tables import table
 from devicelab.standin.fit.largest import largest_within, value_of, with_value
 

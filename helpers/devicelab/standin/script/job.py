@@ -9,8 +9,7 @@ from typing import Any
 
 from devicelab.base.errors import LabError
 from devicelab.base.files import NO_ROOM
-from devicelab.builds.card_memory import sizes_gib
-from devicelab.builds.cards import capability_of
+from devicelab.builds.cards import capability_of, sizes_gib
 from devicelab.standin.consumers.memory import ModelledCard, modelled_card
 
 JOB_FILE = "job"
