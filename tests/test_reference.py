@@ -11,7 +11,7 @@ import sys
 import pytest
 
 import devicelab as lab
-from devicelab.teaching.book.reference import public_names, results
+from devicelab.teaching.book.pages import public_names, results
 
 PUBLIC = public_names()
 FUNCTIONS = {name: thing for name, thing in PUBLIC.items() if inspect.isfunction(thing)}

@@ -18,7 +18,7 @@ from devicelab.display.view import View
 from devicelab.lesson import exercise_file
 from devicelab.teaching import hosts
 from devicelab.teaching.book import book
-from devicelab.teaching.book.front import FRONT
+from devicelab.teaching.book.pages import FRONT
 from devicelab.teaching.execute import Executed, execute
 from devicelab.tools.explain import signs
 

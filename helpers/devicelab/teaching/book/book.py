@@ -14,7 +14,7 @@ from devicelab.display.text import strip_controls
 from devicelab.display.view import View
 from devicelab.experiment.keeper import Keeper
 from devicelab.teaching import hosts, output_folder
-from devicelab.teaching.book import front, lesson_page, messages, reference
+from devicelab.teaching.book import lesson_page, pages
 from devicelab.teaching.book.links import ERRORS, GLOSSARY_PAGE, MANUAL, OWN_PAGES, Links, page_of
 from devicelab.teaching.copies import files_for_learners
 from devicelab.teaching.execute import Executed
@@ -28,9 +28,9 @@ LAST_LINES = 5  # of what Sphinx says when it fails
 def prepare(out: Path, names: Sequence[str]) -> None:
     """Refuse now what would have to be refused after the notebooks have run."""
     colab_copies = [f"colab/{name}" for name in names] if hosts.repository() else []
-    pages = [f"{page}.html" for page in (*OWN_PAGES, *map(page_of, names))]
+    html_files = [f"{page}.html" for page in (*OWN_PAGES, *map(page_of, names))]
     assets = [file.relative_to(out).as_posix() for folder in OWN_FOLDERS for file in files_in(out / folder)]
-    output_folder.prepare(out, [*pages, "searchindex.js", *assets, *names, *colab_copies])
+    output_folder.prepare(out, [*html_files, "searchindex.js", *assets, *names, *colab_copies])
 
 
 def write(out: Path, runs: Mapping[str, Executed], report: View) -> None:
@@ -41,11 +41,11 @@ def write(out: Path, runs: Mapping[str, Executed], report: View) -> None:
             if lesson_page.is_a_lesson(name, run):
                 files[f"colab/{name}"] = nbformat.writes(hosts.colab_copy(name, repository)).encode()
     try:
-        pages = build(sources(runs, report))
+        site = build(sources(runs, report))
     except LabError:
         output_folder.write(out, files)  # the run itself is not to be lost
         raise
-    output_folder.write(out, pages | files)
+    output_folder.write(out, site | files)
 
 
 def _pictures(runs: Mapping[str, Executed]) -> dict[str, bytes]:
@@ -63,10 +63,10 @@ def sources(runs: Mapping[str, Executed], report: View) -> dict[str, bytes]:
     machine = lesson_page.this_machine()
     notebooks = {name: lesson_page.for_the_book(name, run, links, machine) for name, run in runs.items()}
     texts = {f"{page_of(name)}.ipynb": nbformat.writes(notebook) for name, notebook in notebooks.items()}
-    texts["index.md"] = front.front_page(list(runs), [file.stem for file in manual], links)
-    texts["this-run.md"] = front.run_page(report, machine)
-    texts |= messages.pages(links)
-    texts["reference.rst"] = reference.page()
+    texts["index.md"] = pages.front_page(list(runs), [file.stem for file in manual], links)
+    texts["this-run.md"] = pages.run_page(report, machine)
+    texts |= pages.error_pages(links)
+    texts["reference.rst"] = pages.reference_page()
     glossary = (course_folder() / GLOSSARY).read_text(encoding="utf-8")
     texts[f"{GLOSSARY_PAGE}.md"] = links.in_markdown(glossary, f"notebooks/{GLOSSARY}")
     for file in manual:
@@ -91,5 +91,5 @@ def build(files: Mapping[str, bytes]) -> dict[str, bytes]:
             raise LabError(f"Sphinx could not build the book: {' '.join(said.splitlines()[-LAST_LINES:])}")
         if said:
             print(said, file=sys.stderr)
-        write_whole(built / KNOWN_MESSAGES, messages.script().encode())
+        write_whole(built / KNOWN_MESSAGES, pages.known_messages_script().encode())
         return {file.relative_to(built).as_posix(): file.read_bytes() for file in files_in(built, leave_out=())}
