@@ -144,7 +144,7 @@ def test_no_room_for_the_notebook_is_named(tmp_path, limit_bytes):
 
 @pytest.mark.slow
 def test_its_kernel_loads_the_extension_without_a_start_up_file(tmp_path):
-    asked_for = "assert get_ipython().parent.extra_extensions == ['devicelab.lesson.ipython_extension']"
+    asked_for = "assert get_ipython().kernel.parent.extra_extensions == ['devicelab.lesson.ipython_extension']"
     (notebook,) = lab.check(write_notebook(tmp_path / "one.ipynb", asked_for)).notebooks
     assert notebook.error is None
 
