@@ -135,7 +135,7 @@ def _merged(clues: Sequence[Clue]) -> list[Clue]:
 def _finding_and_command(clue: Clue, reported: environment.Environment) -> tuple[Finding, str | None]:
     """There is a command only where the log tells the card, and it is the framework's own build that must change."""
     card = reported.card(clue.text) if clue.cause.startswith("gpu-too-") else None
-    found = clue.worded or finding(clue.cause, clue.case, evidence=(), **clue.blanks)
+    found = clue.worded or finding(clue.cause, clue.case, **clue.blanks)
     found = replace(found, evidence=tuple(_distinct(clue.evidence)))
     if not clue.worded and (quoted := figures.quoted(clue.cause, clue.text, card)):
         found = replace(found, summary=f"{found.summary} ({quoted})")
