@@ -3,6 +3,7 @@
 
 python run.py               open the course in JupyterLab
 python run.py test          run the tests (further words go to pytest)
+python run.py test --all    also run the slow repeats, and the installs from the network
 python run.py test --quick  run only the quick tests, and set up neither DirectML nor the classroom
 python run.py setup         only set up
 python run.py directml      also set up tensorflow-directml, for one lesson
@@ -584,7 +585,8 @@ def main(words: List[str]) -> int:
     # -P keeps a file in the working folder from standing in for a module.
     if command == "test":
         os.chdir(ROOT)
-        return hand_over(["-P", "-m", "pytest", *arguments] if arguments else ["scripts/all_tests.py"])
+        is_whole_suite = arguments in ([], ["--all"])
+        return hand_over(["scripts/all_tests.py", *arguments] if is_whole_suite else ["-P", "-m", "pytest", *arguments])
     if command == "classroom":
         return hand_over([str(ROOT / "classroom" / "hub.py"), *arguments])
     return hand_over(["-P", "-m", "devicelab", command, *arguments])
