@@ -3,9 +3,8 @@
 from devicelab.display.charts import bars, lines
 from devicelab.experiment.run import over_time
 from devicelab.lesson.plots.builds import compatibility
-from devicelab.lesson.plots.cores import lanes, quota, scaling, threads
+from devicelab.lesson.plots.cores import lanes, pipeline, quota, scaling, threads
 from devicelab.lesson.plots.memory import growth, libraries, waterfall
-from devicelab.lesson.plots.pipeline import pipeline
 from devicelab.lesson.plots.roofline import roofline
 
 __all__ = [

@@ -1,8 +1,7 @@
 import pytest
 
 import devicelab as lab
-from devicelab.lesson.plots.cores import bursts_under_quota
-from devicelab.lesson.plots.pipeline import schedule
+from devicelab.lesson.plots.cores import bursts_under_quota, schedule
 
 
 def test_the_quota_model_spends_its_allowance_each_period():

@@ -21,10 +21,10 @@ from devicelab.sandbox.working_copy import MAX_ENTRIES, MAX_FILE_BYTES
 PRELUDE = """\
 import ctypes, http.client, os, shutil, socket, sqlite3, subprocess, sys, tempfile, urllib.request
 from pathlib import Path
-from devicelab.sandbox import milestones
+from devicelab.sandbox import keep
 
-def first_use(): milestones.mark_first_use(Path(sys.argv[1]))
-def first_result(): milestones.mark_first_result(Path(sys.argv[1]))
+def first_use(): keep.mark_first_use(Path(sys.argv[1]))
+def first_result(): keep.mark_first_result(Path(sys.argv[1]))
 """
 FILES = {
     "project/best.pt": "real",

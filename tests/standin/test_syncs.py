@@ -247,3 +247,10 @@ def test_a_process_group_starts_where_the_sandbox_denies_its_server(script, monk
     meeting = "init_method='tcp://localhost:29511', timeout=__import__('datetime').timedelta(seconds=5)"
     source = ONE_RANK.format(backend="nccl").replace("store=dist.HashStore()", meeting)
     assert lab.syncs(script(source)).error is None
+
+
+@pytest.mark.slow
+def test_a_line_is_quoted_as_it_is_now(script):
+    for read in ("item", "tolist"):
+        (sync,) = lab.syncs(script(WAITS_ONCE.replace("item", read))).syncs
+        assert sync.code.endswith(f".{read}()")

@@ -15,9 +15,8 @@ from typing import Any
 from devicelab.base.errors import LabError
 from devicelab.display.text import plural, strip_controls
 from devicelab.experiment.keeper import SAFE_PATH
-from devicelab.sandbox.keep import keep_downloads, keep_early_data, written_since
+from devicelab.sandbox.keep import FIRST_RESULT, keep_downloads, keep_early_data, written_since
 from devicelab.sandbox.layout import Layout
-from devicelab.sandbox.milestones import FIRST_RESULT
 from devicelab.sandbox.proxy import Proxy
 from devicelab.sandbox.working_copy import linked_folders
 

@@ -30,6 +30,7 @@ class Place:
 
     @property
     def code(self) -> str:
+        linecache.checkcache(self.file)  # it may have been edited since an earlier run
         return linecache.getline(self.file, self.line).strip()
 
     def __str__(self) -> str:

@@ -1,16 +1,20 @@
-"""Step into a library's function, in a process that exists only to be observed."""
+"""Step into a library's function."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
 
-def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """From now on, calls go to `wrapper`, which is given the original before their own arguments."""
-    original = getattr(owner, name)
+def wrapped(original: Any, wrapper: Callable[..., Any]) -> Any:
+    """It looks like the original. Its calls go to `wrapper`, which is given the original before their own arguments."""
 
     @functools.wraps(original)
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: Any, **kwargs: Any) -> Any:
         return wrapper(original, *args, **kwargs)
 
-    setattr(owner, name, wrapped)
+    return call
+
+
+def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """For good, so only in a process that exists to be observed."""
+    setattr(owner, name, wrapped(getattr(owner, name), wrapper))

@@ -4,17 +4,19 @@ import contextlib
 import threading
 import time
 import warnings
-from collections.abc import Collection
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import torch
 
 from devicelab.standin.adapter import emit
-from devicelab.standin.adapter.limits import limit
+from devicelab.standin.adapter.emit import limit
 from devicelab.standin.adapter.rules import AMPERE, CUDA, check_index, multiprocessors
+from devicelab.standin.adapter.typed_tensors import TENSOR_TYPES
+from devicelab.standin.consumers.memory import Memory, in_units
 from devicelab.standin.consumers.queue import wait_for
 from devicelab.standin.device import DEVICE
+from devicelab.standin.events import EVENTS, EmptyCache
 
 NAME = "devicelab stand-in GPU"
 
@@ -116,16 +118,6 @@ def _refused(name: str) -> Any:
     return type(name, (), {"__init__": refuse})
 
 
-def _refusing_the_rest(module: Any, provided: Collection[str]) -> dict[str, Any]:
-    """Whatever else the module offers would reach for a driver."""
-    refused = {}
-    for name in set(module.__all__) - set(provided):
-        offered = getattr(module, name, None)
-        if callable(offered) and not (isinstance(offered, type) and issubclass(offered, Exception)):
-            refused[name] = _refused(f"{module.__name__}.{name}")
-    return refused
-
-
 def _compile(model: Any = None, **_: Any) -> Any:
     if model is None:  # used as @torch.compile(...)
         return _compile
@@ -134,13 +126,14 @@ def _compile(model: Any = None, **_: Any) -> Any:
     return model
 
 
-def refusals(provided: list[tuple[Any, dict[str, Any]]]) -> list[tuple[Any, dict[str, Any]]]:
-    """For all of `torch.cuda` and `torch.accelerator` that is not among the replacements `provided`."""
-    found = [(torch.cuda, {"_lazy_init": _refused("this call's own way to the CUDA driver")})]
-    for module in (torch.cuda, torch.accelerator):
-        names = [name for owner, attributes in provided if owner is module for name in attributes]
-        found.append((module, _refusing_the_rest(module, names)))
-    return found
+def _refusing_the_rest(module: Any, provided: dict[str, Any]) -> dict[str, Any]:
+    """Whatever else the module offers would reach for a driver."""
+    refused = {}
+    for name in module.__all__:
+        offered = getattr(module, name, None)
+        if callable(offered) and not (isinstance(offered, type) and issubclass(offered, Exception)):
+            refused[name] = _refused(f"{module.__name__}.{name}")
+    return refused | provided
 
 
 def replacements() -> list[tuple[Any, dict[str, Any]]]:
@@ -162,6 +155,7 @@ def replacements() -> list[tuple[Any, dict[str, Any]]]:
         **dict.fromkeys(("manual_seed", "manual_seed_all", "seed", "seed_all"), nothing),
     }
     cuda = {
+        "_lazy_init": _refused("this call's own way to the CUDA driver"),
         "Event": Event,
         "current_device": _returns(0),
         "set_device": check_index,
@@ -185,14 +179,92 @@ def replacements() -> list[tuple[Any, dict[str, Any]]]:
         **dict.fromkeys(("current_device_index", "current_device_idx"), _returns(0)),
         **dict.fromkeys(("set_device_index", "set_device_idx"), check_index),
     }
+    memory, accelerators_memory = _memory_functions()
     markers = dict.fromkeys(("range_push", "range_pop", "range_start", "range_end", "mark"), _returns(0))
     return [
-        (torch.cuda, shared | random | cuda),
+        (torch.cuda, _refusing_the_rest(torch.cuda, shared | random | cuda | memory | TENSOR_TYPES)),
+        (torch.cuda.memory, memory),
         (torch.cuda.random, random),
         (torch.cuda.nvtx, markers),
         (torch.cuda.profiler, {"start": nothing, "stop": nothing}),
-        (torch.accelerator, shared | accelerator),
+        (torch.accelerator, _refusing_the_rest(torch.accelerator, shared | accelerator | accelerators_memory)),
         (torch.backends.cuda, {"is_built": _returns(True)}),
         (torch.backends.cudnn, {"is_acceptable": _returns(False)}),
         (torch, {"compile": _compile}),
     ]
+
+
+def _read_memory() -> Memory:
+    emit.remark("memory-read")
+    EVENTS.flush()
+    return DEVICE.memory
+
+
+def memory_stats(device: Any = None) -> dict[str, int]:
+    memory = _read_memory()
+    allocator = memory.allocator
+    return {
+        "allocated_bytes.all.current": allocator.allocated,
+        "allocated_bytes.all.peak": memory.peak_allocated,
+        "active_bytes.all.current": allocator.allocated,
+        "active_bytes.all.peak": memory.peak_allocated,
+        "reserved_bytes.all.current": allocator.reserved,
+        "reserved_bytes.all.peak": memory.peak_reserved,
+        "num_alloc_retries": allocator.retries,
+        "num_ooms": memory.ooms,
+    }
+
+
+def _statistic(key: str) -> Any:
+    return lambda device=None: memory_stats()[key]
+
+
+def mem_get_info(device: Any = None) -> tuple[int, int]:
+    memory = _read_memory()
+    return memory.free, memory.total
+
+
+def memory_summary(device: Any = None, abbreviated: bool = False) -> str:
+    stats = memory_stats()
+    lines = ["Memory of the stand-in GPU (modelled, not measured)"]
+    for kind in ("allocated", "reserved"):
+        now, peak = stats[f"{kind}_bytes.all.current"], stats[f"{kind}_bytes.all.peak"]
+        lines.append(f"{kind.capitalize()} memory: {in_units(now)} now, {in_units(peak)} at the peak")
+    return "\n".join(lines)
+
+
+def set_per_process_memory_fraction(fraction: float, device: Any = None) -> None:
+    if not 0 <= fraction <= 1:
+        raise ValueError(f"Invalid fraction value: {fraction}. Allowed range: 0~1")
+    memory = DEVICE.memory
+    if DEVICE.card.memory_gib:  # a share of an unknown size is no limit
+        memory.allocator.limit = min(fraction * memory.total, memory.room)
+
+
+def reset_peak_memory_stats(device: Any = None) -> None:
+    EVENTS.flush()
+    DEVICE.memory.reset_peaks()
+
+
+def _memory_functions() -> tuple[dict[str, Any], dict[str, Any]]:
+    """For `torch.cuda`, and for `torch.accelerator`."""
+    shared = {
+        "memory_stats": memory_stats,
+        "memory_allocated": _statistic("allocated_bytes.all.current"),
+        "max_memory_allocated": _statistic("allocated_bytes.all.peak"),
+        "memory_reserved": _statistic("reserved_bytes.all.current"),
+        "max_memory_reserved": _statistic("reserved_bytes.all.peak"),
+        "reset_peak_memory_stats": reset_peak_memory_stats,
+        "reset_accumulated_memory_stats": lambda device=None: None,
+        "empty_cache": lambda: EVENTS.emit(EmptyCache()),
+    }
+    cuda = shared | {
+        "memory_cached": shared["memory_reserved"],
+        "max_memory_cached": shared["max_memory_reserved"],
+        "reset_max_memory_allocated": reset_peak_memory_stats,
+        "reset_max_memory_cached": reset_peak_memory_stats,
+        "mem_get_info": mem_get_info,
+        "memory_summary": memory_summary,
+        "set_per_process_memory_fraction": set_per_process_memory_fraction,
+    }
+    return cuda, shared | {"get_memory_info": mem_get_info}

@@ -12,8 +12,7 @@ from torch.utils._pytree import tree_leaves
 from devicelab.base.errors import LabError
 from devicelab.standin.adapter import emit, rules
 from devicelab.standin.adapter.arguments import map_tensors, tensors_in
-from devicelab.standin.adapter.emit import Allocation
-from devicelab.standin.adapter.limits import skipped_work
+from devicelab.standin.adapter.emit import Allocation, skipped_work
 from devicelab.standin.adapter.ops import allocate_like, describe, meta_results
 from devicelab.standin.device import DEVICE
 from devicelab.standin.events import Part

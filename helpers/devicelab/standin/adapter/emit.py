@@ -9,6 +9,7 @@ from contextvars import ContextVar
 
 import torch
 
+from devicelab.base.errors import LabError
 from devicelab.standin.blame import INSTALLED, OWN_FOLDER, blame_the_caller
 from devicelab.standin.consumers.memory import OutOfMemoryError
 from devicelab.standin.events import EVENTS, Allocate, Free, Label, Op, Part, Remark, TensorSpec, Wait
@@ -101,3 +102,18 @@ def _spec(tensor: torch.Tensor) -> TensorSpec:
     with torch._C.DisableTorchFunction():
         dtype = tensor.dtype
         return TensorSpec(tuple(tensor.shape), tensor.stride(), str(dtype).removeprefix("torch."), dtype.itemsize)
+
+
+class StandInLimitError(LabError):
+    """The program may well be right, and the stand-in can't follow it."""
+
+
+def limit(what: str) -> StandInLimitError:
+    """`what` completes "The stand-in GPU can't ..."."""
+    return StandInLimitError(f"The stand-in GPU can't {what}. That is a limit of the stand-in, not a bug in your code.")
+
+
+def skipped_work(what: str) -> StandInLimitError:
+    """A limit that spoils the count of memory, even if the program catches the error and goes on."""
+    remark("skipped-work")
+    return limit(what)

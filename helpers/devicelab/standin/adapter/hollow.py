@@ -1,4 +1,8 @@
-"""With `shapes_only`: a tensor on the host that has no storage. A model too large for this machine is built of them."""
+"""With `shapes_only`: which tensors keep their values, what is made up for the rest, and a host tensor that has none.
+
+Token ids, masks, lengths and flags steer a program, and they are small. So a small tensor keeps its values for as long
+as it is computed from others that have theirs.
+"""
 
 from typing import Any
 
@@ -7,14 +11,42 @@ import torch
 from devicelab.base.errors import LabError
 from devicelab.standin.adapter import emit
 from devicelab.standin.adapter.arguments import map_tensors
-from devicelab.standin.adapter.limits import skipped_work
-from devicelab.standin.adapter.made_up import made_up_like, one_number_as
+from devicelab.standin.adapter.emit import skipped_work
 from devicelab.standin.adapter.ops import allocate_like, describe, meta_results
+from devicelab.standin.adapter.rules import OPS
 from devicelab.standin.device import DEVICE
+
+MAX_ELEMENTS = 2**14  # a few thousand of these may be alive at once
+MAX_TRUE_INTEGERS = 2**22  # a batch of token ids, or an attention mask of 2,048 by 2,048
+
+
+def keeps_values(tensor: torch.Tensor, made_up: bool) -> bool:
+    is_true_integers = not (made_up or tensor.is_floating_point() or tensor.is_complex())
+    return tensor.numel() <= (MAX_TRUE_INTEGERS if is_true_integers else MAX_ELEMENTS)
+
+
+def made_up_number(dtype: torch.dtype, op: str = "") -> float:
+    """One that upsets few programs: a finite loss, a valid index, no NaN anywhere, and checks that all pass."""
+    if dtype.is_floating_point or dtype.is_complex:
+        return 0.5
+    return 1 if op in OPS["made_up_as_one"] else 0
+
+
+def made_up_like(tensor: torch.Tensor, op: str = "") -> torch.Tensor:
+    """A CPU tensor of that shape and type."""
+    return allocate_like(tensor).fill_(made_up_number(tensor.dtype, op))
+
+
+def one_number_as(tensor: torch.Tensor) -> torch.Tensor:
+    """The same, to be read only: all its elements share one number's storage."""
+    return torch.full((), made_up_number(tensor.dtype), dtype=tensor.dtype, device="cpu").expand(tensor.shape)
 
 
 class Hollow(torch.Tensor):
-    """Writes to it are dropped, what is computed from it is hollow too, and what is read from it is made up."""
+    """A model too large for this machine is built of these.
+
+    Writes to it are dropped, what is computed from it is hollow too, and what is read from it is made up.
+    """
 
     buffer: torch.Tensor  # on the meta device
 

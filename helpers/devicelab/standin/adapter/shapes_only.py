@@ -1,4 +1,4 @@
-"""One op with `shapes_only`: a large result gets a shape and no storage. made_up.py says which keep their values."""
+"""One op with `shapes_only`: a large result gets a shape and no storage. hollow.py says which keep their values."""
 
 import contextlib
 from typing import Any
@@ -9,9 +9,8 @@ from devicelab.base.files import MIB
 from devicelab.standin.adapter import emit, rules
 from devicelab.standin.adapter.arguments import map_tensors, tensors_in
 from devicelab.standin.adapter.dispatch import Call
-from devicelab.standin.adapter.hollow import Hollow
-from devicelab.standin.adapter.limits import skipped_work
-from devicelab.standin.adapter.made_up import keeps_values, made_up_like, made_up_number
+from devicelab.standin.adapter.emit import skipped_work
+from devicelab.standin.adapter.hollow import Hollow, keeps_values, made_up_like, made_up_number
 from devicelab.standin.adapter.ops import allocate_like, meta_results
 
 MAX_TRIAL_MIB = 128  # an op with no rule for its shapes is really run, on made-up values, up to this much input

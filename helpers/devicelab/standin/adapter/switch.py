@@ -74,27 +74,15 @@ def _patch(owner: Any, replacements: dict[str, Any]) -> None:
 def _patch_pytorch() -> None:
     import torch
 
-    from devicelab.standin.adapter import (
-        autocast,
-        checkpoints,
-        cuda_api,
-        emit,
-        fused,
-        memory_api,
-        parallel,
-        torch_api,
-        typed_tensors,
-    )
+    from devicelab.standin.adapter import autocast, checkpoints, cuda_api, emit, fused, parallel, torch_api
 
     # These index PyTorch's functions when first used, so they must see the originals. Importing the compiler also
     # pays, here and not in a learner's first timing, the second or so that the first meta kernel would cost.
     importlib.import_module("torch._dynamo")
     torch.utils._device._device_constructors()
-    provided = []
-    for part in (cuda_api, memory_api, torch_api, typed_tensors, checkpoints, autocast, parallel):
-        provided += part.replacements()
-    for owner, replacements in provided + cuda_api.refusals(provided):
-        _patch(owner, replacements)
+    for part in (cuda_api, torch_api, checkpoints, autocast, parallel):
+        for owner, replacements in part.replacements():
+            _patch(owner, replacements)
     library = torch.library.Library("aten", "IMPL")
     _undo.callback(library._destroy)
     _undo.callback(autocast.CAST_WEIGHTS.clear)

@@ -13,10 +13,15 @@ import torch
 from devicelab.standin.adapter import emit
 from devicelab.standin.adapter.arguments import map_tensors, tensors_in
 from devicelab.standin.adapter.dispatch import Call
-from devicelab.standin.adapter.emit import Allocation
-from devicelab.standin.adapter.hollow import Hollow, check_may_save_made_up, storage_at
-from devicelab.standin.adapter.limits import skipped_work
-from devicelab.standin.adapter.made_up import keeps_values, made_up_like, one_number_as
+from devicelab.standin.adapter.emit import Allocation, skipped_work
+from devicelab.standin.adapter.hollow import (
+    Hollow,
+    check_may_save_made_up,
+    keeps_values,
+    made_up_like,
+    one_number_as,
+    storage_at,
+)
 from devicelab.standin.adapter.ops import allocate_like
 from devicelab.standin.adapter.rules import AUTOCAST_KEY, CUDA, FUNCTIONS, is_cuda
 from devicelab.standin.adapter.shapes_only import ShapesOnlyCall

@@ -15,8 +15,7 @@ from torch.utils import _foreach_utils
 
 from devicelab.base.files import MIB
 from devicelab.standin.adapter import emit
-from devicelab.standin.adapter.hollow import Hollow
-from devicelab.standin.adapter.made_up import keeps_values
+from devicelab.standin.adapter.hollow import Hollow, keeps_values
 from devicelab.standin.adapter.rules import CUDA, FUNCTIONS, OPS, is_cuda
 from devicelab.standin.adapter.tensor import (
     BASE,
@@ -29,7 +28,9 @@ from devicelab.standin.adapter.tensor import (
     set_data,
     upload,
 )
+from devicelab.standin.adapter.typed_tensors import set_default_tensor_type, type_of
 from devicelab.standin.device import DEVICE
+from devicelab.standin.wrap import wrapped
 
 MAX_HOST_WEIGHTS_MIB = 128  # with `shapes_only`, later weights on the host get no storage
 PINNED = "_pinned_by_stand_in_gpu"
@@ -41,19 +42,23 @@ def replacements() -> list[tuple[Any, dict[str, Any]]]:
         "to": move,
         "type_as": move,
         "cuda": move_to_cuda,
+        "type": type_of,
         "pin_memory": lambda self, device=None: self if self.is_pinned() else _as_pinned(self.clone()),
         "is_pinned": lambda self, device=None: hasattr(self if self._base is None else self._base, PINNED),
         "data": property(BASE.data.__get__, set_data),
     }
     return [
         (torch, {name: _factory(getattr(torch, name), name) for name in FUNCTIONS["factories"]}),
-        (torch, {"Generator": Generator}),
+        (torch, {"Generator": Generator, "set_default_tensor_type": set_default_tensor_type}),
         (torch.Tensor, {name: _factory(getattr(torch.Tensor, name), name) for name in FUNCTIONS["factory_methods"]}),
         (torch.Tensor, tensor_methods),
-        (torch.nn.Parameter, {"__new__": staticmethod(_new_parameter(torch.nn.Parameter.__new__))}),
-        (torch.nn.Module, {"_apply": _module_apply(torch.nn.Module._apply)}),
-        (torch.autograd, {"grad": _grad(torch.autograd.grad)}),
-        (torch._C, {"_group_tensors_by_device_and_dtype": _group(torch._C._group_tensors_by_device_and_dtype)}),
+        (torch.nn.Parameter, {"__new__": staticmethod(wrapped(torch.nn.Parameter.__new__, _new_parameter))}),
+        (torch.nn.Module, {"_apply": wrapped(torch.nn.Module._apply, _module_apply)}),
+        (torch.autograd, {"grad": wrapped(torch.autograd.grad, _grad)}),
+        (
+            torch._C,
+            {"_group_tensors_by_device_and_dtype": wrapped(torch._C._group_tensors_by_device_and_dtype, _group)},
+        ),
         (torch._C._nn, {"_parse_to": parse_to}),
         # So that optimizers and gradient clipping update all their tensors together, as they do on a card.
         (sys.modules["torch.optim.optimizer"], {"_foreach_supported_types": [*_foreach_supported_types, Queued]}),
@@ -145,17 +150,14 @@ def _make_on_gpu(factory: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return Queued(buffer, allocation)
 
 
-def _new_parameter(original: Any) -> Any:
-    def new(cls: Any, data: Any = None, requires_grad: bool = True) -> Any:
-        if isinstance(data, Queued):
-            data.allocation.label("weights")
-        elif DEVICE.shapes_only and cls is torch.nn.Parameter and _is_large_on_host(data):
-            DEVICE.host_weight_bytes += data.nbytes
-            if DEVICE.host_weight_bytes > MAX_HOST_WEIGHTS_MIB * MIB:
-                data = Hollow(data)
-        return original(cls, data, requires_grad)
-
-    return new
+def _new_parameter(original: Any, cls: Any, data: Any = None, requires_grad: bool = True) -> Any:
+    if isinstance(data, Queued):
+        data.allocation.label("weights")
+    elif DEVICE.shapes_only and cls is torch.nn.Parameter and _is_large_on_host(data):
+        DEVICE.host_weight_bytes += data.nbytes
+        if DEVICE.host_weight_bytes > MAX_HOST_WEIGHTS_MIB * MIB:
+            data = Hollow(data)
+    return original(cls, data, requires_grad)
 
 
 def _is_large_on_host(data: Any) -> bool:
@@ -163,44 +165,31 @@ def _is_large_on_host(data: Any) -> bool:
     return is_plain and data.is_cpu and not keeps_values(data, made_up=True)
 
 
-def _module_apply(original: Any) -> Any:
+def _module_apply(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
     """A module's buffers, such as batch norm's statistics, count among its weights."""
-
-    def apply(self: Any, *args: Any, **kwargs: Any) -> Any:
-        result = original(self, *args, **kwargs)
-        for buffer in self.buffers(recurse=False):
-            if isinstance(buffer, Queued):
-                buffer.allocation.label("weights")
-        return result
-
-    return apply
+    result = original(self, *args, **kwargs)
+    for buffer in self.buffers(recurse=False):
+        if isinstance(buffer, Queued):
+            buffer.allocation.label("weights")
+    return result
 
 
-def _group(original: Any) -> Any:
+def _group(original: Any, *args: Any, **kwargs: Any) -> Any:
     """C++ files our tensors under the CPU, and gradient clipping would then copy to it."""
-
-    def group(*args: Any, **kwargs: Any) -> Any:
-        groups = {}
-        for (device, dtype), (tensor_lists, indices) in original(*args, **kwargs).items():
-            on_gpu = isinstance(tensor_lists[0][0], Queued)
-            groups[CUDA if on_gpu else device, dtype] = (tensor_lists, indices)
-        return groups
-
-    return group
+    groups = {}
+    for (device, dtype), (tensor_lists, indices) in original(*args, **kwargs).items():
+        on_gpu = isinstance(tensor_lists[0][0], Queued)
+        groups[CUDA if on_gpu else device, dtype] = (tensor_lists, indices)
+    return groups
 
 
-def _grad(original: Any) -> Any:
+def _grad(original: Any, outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
     """C++ may make the gradient of a tensor of ours on the CPU."""
-
-    @functools.wraps(original)
-    def grad(outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(inputs, dict):
-            return original(outputs, inputs, *args, **kwargs)
-        inputs = (inputs,) if isinstance(inputs, torch.Tensor) else tuple(inputs)
-        gradients = list(original(outputs, inputs, *args, **kwargs))
-        for position, tensor in enumerate(inputs):
-            if isinstance(tensor, Queued) and gradients[position] is not None:
-                gradients[position] = adopt(gradients[position])
-        return tuple(gradients)
-
-    return grad
+    if isinstance(inputs, dict):
+        return original(outputs, inputs, *args, **kwargs)
+    inputs = (inputs,) if isinstance(inputs, torch.Tensor) else tuple(inputs)
+    gradients = list(original(outputs, inputs, *args, **kwargs))
+    for position, tensor in enumerate(inputs):
+        if isinstance(tensor, Queued) and gradients[position] is not None:
+            gradients[position] = adopt(gradients[position])
+    return tuple(gradients)

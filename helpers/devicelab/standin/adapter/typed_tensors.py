@@ -27,17 +27,9 @@ class _CudaTensorType(type):
         return isinstance(instance, Queued) and instance.dtype == cls.dtype
 
 
-def replacements() -> list[tuple[Any, dict[str, Any]]]:
-    """Each owner, with the attributes to give it."""
-    types = {
-        name: _CudaTensorType(name, (), {"dtype": getattr(torch, name).dtype, "__module__": "torch.cuda"})
-        for name in NAMES
-    }
-    return [
-        (torch.cuda, types),
-        (torch.Tensor, {"type": _type}),
-        (torch, {"set_default_tensor_type": _set_default_tensor_type}),
-    ]
+TENSOR_TYPES = {
+    name: _CudaTensorType(name, (), {"dtype": getattr(torch, name).dtype, "__module__": "torch.cuda"}) for name in NAMES
+}
 
 
 def _device_and_dtype(tensor_type: Any) -> tuple[Any, torch.dtype]:
@@ -47,7 +39,7 @@ def _device_and_dtype(tensor_type: Any) -> tuple[Any, torch.dtype]:
     return CUDA if ".cuda." in name else "cpu", dtype if isinstance(dtype, torch.dtype) else torch.get_default_dtype()
 
 
-def _type(self: Any, dtype: Any = None, non_blocking: bool = False, **kwargs: Any) -> Any:
+def type_of(self: Any, dtype: Any = None, non_blocking: bool = False, **kwargs: Any) -> Any:
     if dtype is None and isinstance(self, Queued):
         return BASE.type(torch.empty(0, dtype=self.dtype, device="cpu")).replace("torch.", "torch.cuda.")
     if dtype is None or isinstance(dtype, torch.dtype) or "sparse" in str(dtype):
@@ -55,7 +47,7 @@ def _type(self: Any, dtype: Any = None, non_blocking: bool = False, **kwargs: An
     return self.to(*_device_and_dtype(dtype), non_blocking, **kwargs)
 
 
-def _set_default_tensor_type(tensor_type: Any) -> None:
+def set_default_tensor_type(tensor_type: Any) -> None:
     device, dtype = _device_and_dtype(tensor_type)
     torch.set_default_device(device if device == CUDA else None)
     torch.set_default_dtype(dtype)

@@ -5,10 +5,10 @@ import functools
 import inspect
 import os
 import re
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from subprocess import DEVNULL
 from typing import Any
 
 from devicelab.base.errors import LabError
@@ -68,77 +68,46 @@ def fit(
     cards = cards_named(gpu, memory_gib)
     if largest is not None and cards[0].memory_gib is None:
         raise LabError("The largest value that fits depends on the card. Name one with --gpu, or give --memory-gib.")
-    call: _FunctionCall | _ScriptCall
     if inspect.isfunction(inspect.unwrap(program)):  # type: ignore[arg-type]
-        call = _FunctionCall(program, arguments, keywords, steps, cards, sandbox)
-    elif not isinstance(program, str | Path):
-        raise LabError(f"fit needs a script's path or a function, not an object of type {type(program).__name__}")
-    elif keywords:
-        raise LabError(f"A script takes no named arguments, and fit has none called {', '.join(keywords)}")
-    elif Path(program).suffix == ".ipynb":
-        raise LabError(f"{program} is a notebook. Inside it, put the code in a function, and call `lab.fit(function)`")
-    else:
-        job = Job(OBSERVER, str(program), tuple(map(str, arguments)), module, steps, cards[0], sandbox)
-        call = _ScriptCall(job, cards, output_to_stderr)
-    if largest is None:
-        return call.predict()
-    with working(f"Looking for the largest {largest}"):
-        return _search(call, largest)
-
-
-@dataclasses.dataclass(frozen=True)
-class _ScriptCall:
-    job: Job
-    cards: list[ModelledCard]
-    output_to_stderr: bool
-
-    def predict(self) -> Prediction:
-        with live_output(Path(self.job.target).name) as output:
-            return _predict(self.job, self.cards, STDERR if self.output_to_stderr else output, output)
-
-    def value_of(self, flag: str) -> int | None:
-        return value_of(flag, self.job.arguments)
-
-    def predict_with(self, flag: str, value: int) -> Prediction:
-        if not notebook_shell():
-            print(f"Trying {flag} {value}", file=sys.stderr)
-        job = dataclasses.replace(self.job, arguments=with_value(flag, value, self.job.arguments))
-        return _predict(job, self.cards, subprocess.DEVNULL, subprocess.DEVNULL)
-
-
-@dataclasses.dataclass(frozen=True)
-class _FunctionCall:
-    function: Any
-    arguments: tuple[Any, ...]
-    keywords: dict[str, Any]
-    steps: int
-    cards: list[ModelledCard]
-    sandbox: bool
-
-    def predict(self) -> Prediction:
-        with working(f"Following `{name_of(self.function)}`"):
-            return self._predict(self.keywords)
-
-    def value_of(self, keyword: str) -> int | None:
-        given = self.keywords.get(keyword)
+        run = functools.partial(_predict_function, program, arguments, steps, cards, sandbox)
+        if largest is None:
+            with working(f"Following `{name_of(program)}`"):
+                return run(keywords)
+        given = keywords.get(largest)
         if given is not None and not (isinstance(given, int) and given > 0):
-            raise LabError(f"To find the largest {keyword}, it must be a whole number above zero, not {given!r}")
-        return given
+            raise LabError(f"To find the largest {largest}, it must be a whole number above zero, not {given!r}")
+        return _search(lambda value: run(keywords | {largest: value}), largest, given, cards)
+    if not isinstance(program, str | Path):
+        raise LabError(f"fit needs a script's path or a function, not an object of type {type(program).__name__}")
+    if keywords:
+        raise LabError(f"A script takes no named arguments, and fit has none called {', '.join(keywords)}")
+    if Path(program).suffix == ".ipynb":
+        raise LabError(f"{program} is a notebook. Inside it, put the code in a function, and call `lab.fit(function)`")
+    job = Job(OBSERVER, str(program), tuple(map(str, arguments)), module, steps, cards[0], sandbox)
+    if largest is None:
+        with live_output(Path(program).name) as output:
+            return _predict(job, cards, STDERR if output_to_stderr else output, output)
+    trial = functools.partial(_predict_with_flag, job, cards, largest)
+    return _search(trial, largest, value_of(largest, job.arguments), cards)
 
-    def predict_with(self, keyword: str, value: int) -> Prediction:
-        return self._predict(self.keywords | {keyword: value})
 
-    def _predict(self, keywords: dict[str, Any]) -> Prediction:
-        """What it prints is dropped, since its values are made up."""
-        import_path = [os.path.abspath(path) for path in sys.path]
-        script = script_for(self.function, self.arguments, keywords, import_path, measured=False)
-        with temporary_folder() as folder:
-            job = Job(OBSERVER, str(script.save_in(folder)), (), False, self.steps, self.cards[0], self.sandbox)
-            prediction = _predict(job, self.cards, subprocess.DEVNULL, subprocess.DEVNULL)
-            return _at_the_learners_lines(prediction, script, folder)
+def _predict_with_flag(job: Job, cards: list[ModelledCard], flag: str, value: int) -> Prediction:
+    if not notebook_shell():
+        print(f"Trying {flag} {value}", file=sys.stderr)
+    return _predict(dataclasses.replace(job, arguments=with_value(flag, value, job.arguments)), cards)
 
 
-def _predict(job: Job, cards: list[ModelledCard], stdout: Output, stderr: Output) -> Prediction:
+def _predict_function(
+    function: Any, arguments: Any, steps: int, cards: list[ModelledCard], sandbox: bool, keywords: dict[str, Any]
+) -> Prediction:
+    """What it prints is dropped, since its values are made up."""
+    script = script_for(function, arguments, keywords, [os.path.abspath(path) for path in sys.path], measured=False)
+    with temporary_folder() as folder:
+        job = Job(OBSERVER, str(script.save_in(folder)), (), False, steps, cards[0], sandbox)
+        return _at_the_learners_lines(_predict(job, cards), script, folder)
+
+
+def _predict(job: Job, cards: list[ModelledCard], stdout: Output = DEVNULL, stderr: Output = DEVNULL) -> Prediction:
     outcome = run_job(job, stdout, stderr)
     if outcome.interrupted:  # the peak may not have come yet
         raise KeyboardInterrupt
@@ -165,9 +134,11 @@ class _TrialFailedError(Exception):
     pass
 
 
-def _search(call: _ScriptCall | _FunctionCall, name: str) -> Prediction:
+def _search(
+    predict: Callable[[int], Prediction], name: str, given: int | None, cards: list[ModelledCard]
+) -> Prediction:
     """The figures are for the value that was given. If none was, they are for the largest that fits."""
-    trial = functools.cache(functools.partial(call.predict_with, name))
+    trial = functools.cache(predict)
 
     def needed_mib(value: int) -> float:
         prediction = trial(value)
@@ -175,16 +146,14 @@ def _search(call: _ScriptCall | _FunctionCall, name: str) -> Prediction:
             raise _TrialFailedError(f"With {name} {value}: {prediction.error or prediction.caution}")
         return prediction.needed_mib
 
-    given, found = call.value_of(name), []
+    budgets_mib = [COMFORTABLE_SHARE * card.memory_gib * MIB_PER_GIB for card in cards if card.memory_gib]
     try:
-        for card in call.cards:
-            assert card.memory_gib
-            budget_mib = COMFORTABLE_SHARE * card.memory_gib * MIB_PER_GIB
-            found.append(largest_within(budget_mib, needed_mib, given or FIRST_GUESS, name))
+        with working(f"Looking for the largest {name}"):
+            found = [largest_within(mib, needed_mib, given or FIRST_GUESS, name) for mib in budgets_mib]
     except _TrialFailedError as failure:
         return Prediction(error=str(failure), searched=name)
     shown = given or found[0] or 1
     prediction = trial(shown)
-    cards = [dataclasses.replace(card, largest=value) for card, value in zip(prediction.cards, found, strict=True)]
+    answers = [dataclasses.replace(card, largest=value) for card, value in zip(prediction.cards, found, strict=True)]
     notes = (f"The figures are for `{name}={shown}`.", *prediction.notes)
-    return dataclasses.replace(prediction, largest=found[0], cards=tuple(cards), searched=name, notes=notes)
+    return dataclasses.replace(prediction, largest=found[0], cards=tuple(answers), searched=name, notes=notes)

@@ -14,12 +14,12 @@ from devicelab.standin.script.process import ObservedProcess
 
 def observe(process: ObservedProcess) -> Callable[[], Usage | None]:
     switch.play_card(process.job.card, shapes_only=True, can_fill=False)
-    from devicelab.standin.adapter import large_checkpoints  # only now that PyTorch has been checked
+    from devicelab.standin.adapter import checkpoints  # only now that PyTorch has been checked
 
     DEVICE.card_is_fixed = True
-    large_checkpoints.save_safetensors_without_values()
+    checkpoints.save_safetensors_without_values()
     if process.job.sandbox:
-        large_checkpoints.map_large_checkpoints()
+        checkpoints.map_large_checkpoints()
     else:
         os.environ.update(TRACKERS_OFF)  # even so, nobody wants made-up losses on a dashboard
 

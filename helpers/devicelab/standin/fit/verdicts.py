@@ -8,7 +8,6 @@ from devicelab.standin.consumers.memory import CONTEXT_MIB, ModelledCard
 from devicelab.standin.fit.prediction import CardAnswer, Prediction, in_words, verdict_for
 from devicelab.standin.fit.summary import Usage
 from devicelab.standin.script.launch import Outcome
-from devicelab.standin.script.remarks import Noted, in_sentences
 
 MAX_REMEDIES = 3
 MIN_SAVING_SHARE = 0.05  # of what is needed. A smaller saving is within the estimate's own error
@@ -41,7 +40,6 @@ MAY_HAVE_ENDED_EARLY = {
 
 
 def prediction_from(outcome: Outcome, cards: list[ModelledCard]) -> Prediction:
-    remarks: list[Noted] = outcome.all_of(Noted)
     usages: list[Usage] = outcome.all_of(Usage)
     if outcome.error or not usages:
         return Prediction(error=outcome.error or NEVER_USED, notes=outcome.notes)
@@ -69,15 +67,15 @@ def prediction_from(outcome: Outcome, cards: list[ModelledCard]) -> Prediction:
         activations=usage.activations,
         steps=usage.steps,
         notes=(*_doubts(outcome, usage), *outcome.notes),
-        caution=_caution(remarks, usage),
+        caution=_caution(outcome, usage),
         timeline=usage.timeline,
     )
 
 
-def _caution(remarks: list[Noted], usage: Usage) -> str | None:
+def _caution(outcome: Outcome, usage: Usage) -> str | None:
     if _never_trained(usage):
         return NEVER_TRAINED
-    return None if usage.steps else next(iter(in_sentences(remarks, MAY_HAVE_ENDED_EARLY)), None)
+    return None if usage.steps else next(iter(outcome.remarks(MAY_HAVE_ENDED_EARLY)), None)
 
 
 def _never_trained(usage: Usage) -> bool:
@@ -85,7 +83,7 @@ def _never_trained(usage: Usage) -> bool:
 
 
 def _doubts(outcome: Outcome, usage: Usage) -> list[str]:
-    doubts = in_sentences(outcome.all_of(Noted), DOUBTS)
+    doubts = outcome.remarks(DOUBTS)
     doubts += [doubt for op, doubt in DOUBTS_BY_OP.items() if op in usage.ops]
     if len(outcome.all_of(Usage)) > 1:
         doubts.append("Several processes used the GPU. This is the largest, and each of the others needs room too.")

@@ -13,8 +13,8 @@ from devicelab.experiment.keeper import SAFE_PATH, Keeper
 from devicelab.experiment.launcher import Child, launch
 from devicelab.sandbox.sandbox import Sandbox
 from devicelab.standin.adapter.check import require_torch
+from devicelab.standin.events import Remark
 from devicelab.standin.script.job import JOB_FILE, NO_ROOM_STATUS, STOP_FILE, Failure, Job, read_events
-from devicelab.standin.script.remarks import Noted, caught_limit
 
 Output = IO[bytes] | int | None  # as Popen takes it
 
@@ -29,6 +29,11 @@ class Outcome:
 
     def all_of(self, kind: type) -> list[Any]:
         return [event for event in self.events if isinstance(event, kind)]
+
+    def remarks(self, wordings: dict[str, str]) -> list[str]:
+        """A sentence for each topic that came up and has a wording, in which `{where}` stands for its first line."""
+        where = {remark.topic: remark.line.place for remark in self.all_of(Remark)}
+        return [wording.format(where=where[topic]) for topic, wording in wordings.items() if topic in where]
 
 
 def run_job(job: Job, stdout: Output, stderr: Output) -> Outcome:
@@ -78,4 +83,10 @@ def _error(events: list[Any], status: int) -> str | None:
             return event.message
     if status:
         return f"Its process ended with status {status}. Try it on its own."
-    return caught_limit([event for event in events if isinstance(event, Noted)])
+    for event in events:
+        if isinstance(event, Remark) and event.topic == "skipped-work":
+            return (
+                "The stand-in GPU can't follow this line. The program caught that error and went on, so part of its "
+                f"work went uncounted.\nAt {event.line.place}: {event.line.place.code}"
+            )
+    return None

@@ -11,7 +11,7 @@ import threading
 from pathlib import Path
 from typing import Any, NoReturn
 
-from devicelab.sandbox.milestones import mark_first_result, mark_first_use
+from devicelab.sandbox.keep import mark_first_result, mark_first_use
 from devicelab.sandbox.working_copy import COPY_ROOT
 from devicelab.standin.adapter import emit, rendezvous
 from devicelab.standin.adapter.step_counter import StepCounter
@@ -20,7 +20,6 @@ from devicelab.standin.consumers.queue import Queue
 from devicelab.standin.device import DEVICE
 from devicelab.standin.events import EVENTS, Allocate, Event, Remark, Step, Wait
 from devicelab.standin.script.job import JOB_FILE, STOP_FILE, Failure, Job, write_event
-from devicelab.standin.script.remarks import Noted
 from devicelab.standin.wrap import wrap
 
 
@@ -40,7 +39,7 @@ class ObservedProcess:
 
     def _note_remarks(self, event: Event) -> None:
         if isinstance(event, Remark) and event.topic not in self._topics:
-            self.write(Noted(event.topic, str(event.line.place), event.line.place.code))
+            self.write(event)
             self._topics.add(event.topic)
 
     def _mark_milestones(self, event: Event) -> None:
@@ -68,6 +67,26 @@ class ObservedProcess:
         while True:
             threading.Event().wait()
 
+    def prepare_child(self, original: Any, name: str) -> dict[str, Any]:
+        return {**original(name), "devicelab": self}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A spawned process unpickles this before it imports the script."""
+        return attach, (self.folder,)
+
+    def run_as_child(self, original: Any, child: Any, *args: Any, **kwargs: Any) -> int:
+        """A child runs no exit handlers, and a script may never look at how its children ended."""
+        status: int = original(child, *args, **kwargs)
+        if status:
+            self.write(Failure(f"Its child process {child.name} ended with status {status}"))
+        self.finish()
+        return status
+
+    def report_failed_thread(self, original: Any, failure: threading.ExceptHookArgs) -> None:
+        original(failure)
+        if isinstance(failure.exc_value, Exception):
+            self.write(Failure(f"One of its threads failed. {describe_error(failure.exc_value)}"))
+
 
 def attach(folder: Path) -> ObservedProcess:
     process = ObservedProcess(folder)
@@ -76,52 +95,13 @@ def attach(folder: Path) -> ObservedProcess:
     multiprocessing.current_process()._config["tempdir"] = str(folder)  # type: ignore[attr-defined]  # it may be killed
     if COPY_ROOT:
         rendezvous.meet_in_a_file(folder)
-    _follow_into_spawned(folder)
-    _finish_children(process)
-    _report_failed_threads(process)
+    wrap(multiprocessing.spawn, "get_preparation_data", process.prepare_child)
+    wrap(multiprocessing.process.BaseProcess, "_bootstrap", process.run_as_child)
+    wrap(threading, "excepthook", process.report_failed_thread)
     sys.addaudithook(_remark_on_other_programs)
     if sys.platform != "win32":
         os.register_at_fork(after_in_child=_allow_gpu_if_unused)
     return process
-
-
-class _AttachOnArrival:
-    """A spawned process unpickles this before it imports the script."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return attach, (self.folder,)
-
-
-def _follow_into_spawned(folder: Path) -> None:
-    def get_preparation_data(original: Any, name: str) -> dict[str, Any]:
-        return {**original(name), "devicelab": _AttachOnArrival(folder)}
-
-    wrap(multiprocessing.spawn, "get_preparation_data", get_preparation_data)
-
-
-def _finish_children(process: ObservedProcess) -> None:
-    """A child runs no exit handlers, and a script may never look at how its children ended."""
-
-    def bootstrap(original: Any, child: Any, *args: Any, **kwargs: Any) -> int:
-        status: int = original(child, *args, **kwargs)
-        if status:
-            process.write(Failure(f"Its child process {child.name} ended with status {status}"))
-        process.finish()
-        return status
-
-    wrap(multiprocessing.process.BaseProcess, "_bootstrap", bootstrap)
-
-
-def _report_failed_threads(process: ObservedProcess) -> None:
-    def excepthook(original: Any, failure: threading.ExceptHookArgs) -> None:
-        original(failure)
-        if isinstance(failure.exc_value, Exception):
-            process.write(Failure(f"One of its threads failed. {describe_error(failure.exc_value)}"))
-
-    wrap(threading, "excepthook", excepthook)
 
 
 def _remark_on_other_programs(event: str, _: tuple[Any, ...]) -> None:

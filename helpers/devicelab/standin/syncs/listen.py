@@ -12,8 +12,7 @@ from devicelab.standin.consumers.memory import ModelledCard
 from devicelab.standin.consumers.waits import WaitInStep, Waits
 from devicelab.standin.device import DEVICE
 from devicelab.standin.events import EVENTS, Event, Step
-from devicelab.standin.syncs.report import SyncReport
-from devicelab.standin.syncs.tally import tally
+from devicelab.standin.syncs.report import SyncReport, tally
 from devicelab.standin.use_gpu import import_torch
 
 if TYPE_CHECKING:

@@ -1,16 +1,23 @@
-"""What `syncs` found, and how it looks."""
+"""Sum up the waits by line, and show them."""
 
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from pathlib import Path
+from typing import Literal, get_args
 
+from devicelab.base.files import read_table
 from devicelab.display.text import format_value, plural
 from devicelab.display.view import Block, Code, Note, Table, View, Viewable
-from devicelab.standin.blame import short_name
+from devicelab.experiment.source import place_of
+from devicelab.standin.blame import Place, short_name
+from devicelab.standin.consumers.waits import WaitInStep
 from devicelab.standin.use_gpu import STAND_IN_NOTE
 
 Stage = Literal["loop", "once", "set-up", "saving"]
 
 APART = {"set-up": "Set-up, which is paid for once", "saving": "Saving, which costs little if it is rare"}
+MAX_PYTORCH_LINES = 5  # as many as fit in a note
 
 
 @dataclass(frozen=True)
@@ -117,3 +124,43 @@ class SyncReport(Viewable):
 
 def _a_step(waits: float) -> str:
     return f"{format_value(int(waits) if waits == int(waits) else waits)} a step"
+
+
+def tally(waits: Iterable[WaitInStep], steps: int) -> list[Sync]:
+    by_place: defaultdict[Place, list[WaitInStep]] = defaultdict(list)
+    for wait in waits:
+        by_place[wait.blame.place].append(wait)
+    syncs = [_describe(place, its_waits, steps) for place, its_waits in by_place.items()]
+    return sorted(syncs, key=lambda sync: (get_args(Stage).index(sync.stage), -sync.count))
+
+
+def _describe(place: Place, waits: list[WaitInStep], steps: int) -> Sync:
+    table = read_table(Path(__file__).with_name("waits.toml"))
+    kinds = [kind for kind, _ in Counter(wait.kind for wait in waits).most_common()]
+    inside = Counter(wait.blame.in_pytorch for wait in waits if wait.blame.in_pytorch).most_common(MAX_PYTORCH_LINES)
+    [(caller, _)] = Counter(wait.blame.called_from for wait in waits).most_common(1)
+    stage = _stage(kinds, {wait.step for wait in waits}, steps)
+    return Sync(
+        file=place_of(place.file),
+        line=place.line,
+        count=len(waits),
+        code=place.code,
+        reason="; ".join(table[kind]["reason"] for kind in kinds),
+        fix=table[kinds[0]]["fix"],
+        inside=tuple(f"{short_name(each.file)}:{each.line}" for each, _ in inside),
+        stage=stage,
+        per_step=len(waits) / steps if stage == "loop" and steps > 1 else None,
+        called_from=str(caller) if caller else None,
+    )
+
+
+def _stage(kinds: list[str], in_steps: set[int], steps: int) -> Stage:
+    if kinds == ["save"]:
+        return "saving"
+    if len(in_steps) > 1 and steps > 1:
+        return "loop"
+    if kinds == ["move"]:
+        return "set-up"
+    if steps <= 1:
+        return "loop"
+    return "set-up" if in_steps == {0} else "once"

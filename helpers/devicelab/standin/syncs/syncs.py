@@ -13,10 +13,8 @@ from devicelab.display.shell import notebook_shell
 from devicelab.standin.consumers.waits import WaitInStep
 from devicelab.standin.script.job import Job, cards_named
 from devicelab.standin.script.launch import Outcome, run_job
-from devicelab.standin.script.remarks import Noted, in_sentences
 from devicelab.standin.syncs.listen import Began, Progress, listen
-from devicelab.standin.syncs.report import SyncReport
-from devicelab.standin.syncs.tally import tally
+from devicelab.standin.syncs.report import SyncReport, tally
 
 NOTES = {
     "memory-read": "The figures of GPU memory that the script read were modelled, not measured.",
@@ -90,7 +88,7 @@ def _report(outcome: Outcome) -> SyncReport:
         syncs=tally(waits, steps),
         stand_in=began.stand_in,
         error=outcome.error,
-        notes=(*began.notes, *in_sentences(outcome.all_of(Noted), NOTES), *outcome.notes),
+        notes=(*began.notes, *outcome.remarks(NOTES), *outcome.notes),
         steps=steps,
         used_gpu=bool(waits or progress),
         interrupted=outcome.interrupted,
