@@ -73,7 +73,7 @@ def test_a_program_becomes_plain_data_with_its_own_lines():
         line = sys._getframe().f_lineno + 1
         (x.T * 2).sum().item()
         del x
-        EVENTS.flush()
+        EVENTS.emit()
     ops = {event.name: event for event in events if isinstance(event, Op)}
     assert list(ops) == ["upload", "mul", "sum", "_local_scalar_dense"]
     assert ops["mul"].inputs == (TensorSpec((3, 2), (1, 3), "float32", 4),)
@@ -83,3 +83,16 @@ def test_a_program_becomes_plain_data_with_its_own_lines():
     assert len(allocated) == 3
     assert allocated <= {event.id for event in events if isinstance(event, Free)}
     assert pickle.loads(pickle.dumps(events)) == events
+
+
+def test_a_fused_kernel_is_one_op_beside_the_steps_that_emulate_it():
+    events = []
+    with lab.use_gpu(shapes_only=True):
+        x = torch.ones(1, 2, 512, 64, device="cuda", requires_grad=True)
+        with EVENTS.subscribed(events.append):
+            torch.nn.functional.scaled_dot_product_attention(x, x, x).sum().backward()
+    attention = [(each.name, each.is_emulation) for each in events if isinstance(each, Op) and "attention" in each.name]
+    assert [name for name, is_emulation in attention if not is_emulation] == [
+        "scaled_dot_product_attention",
+        "scaled_dot_product_attention_backward",
+    ]

@@ -19,7 +19,7 @@ from devicelab.hardware.frameworks import Framework, cudnn_for_tensorflow, frame
 
 
 def for_set_up(framework: str, computer: Computer, oldest: str, installed: Framework | None = None) -> Advice:
-    """The same choice, for run.py's new environment, which need not be made if `installed` does as well."""
+    """`choose`, for run.py's new environment, which need not be made if `installed` does as well."""
     advice = choose(framework, computer, oldest)
     wheel = advice.wheel
     if wheel and wheel.framework == "torch" and wheel.default and not computer.is_windows:

@@ -85,8 +85,7 @@ def fresh(
             raise LabError(f"A command takes no named arguments, and fresh has none called {', '.join(keywords)}.")
         name, command = Path(function[0]).name, [str(word) for word in (*function, *arguments)]
     else:
-        import_path = [os.getcwd()] if python else [os.path.abspath(path) for path in sys.path]
-        script = script_for(function, arguments, keywords, import_path)
+        script = script_for(function, arguments, keywords, import_path=[os.getcwd()] if python else None)
         name, command = name_of(function), [str(python or sys.executable)]
         notes += script.notes
     settings = Settings(script is not None, variables, allowed, pin, timeout, memory_mib)

@@ -1,8 +1,10 @@
 """Write a function, with all that it names, as a script that a fresh Python can run and its workers can import."""
 
 import inspect
+import os
 import re
 import shutil
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -47,7 +49,7 @@ def script_for(
     function: Any,
     arguments: Sequence[object],
     keywords: Mapping[str, object],
-    import_path: Sequence[str],
+    import_path: Sequence[str] | None = None,
     measured: bool = True,
 ) -> Script:
     """One that is `measured` reports its stages and its result to `fresh`. Any other only calls the function."""
@@ -61,11 +63,12 @@ def script_for(
     if keywords:
         literals.append("**" + packer.literal(dict(keywords), "an argument"))
     packer.refuse_borrowed_names()
+    folders = [os.path.abspath(path) for path in import_path or sys.path]
     lines = [
         "from __future__ import annotations",  # so that an older Python never evaluates newer ones
         "import sys as _sys",
         f"import {shim.SHIM}",
-        f"_sys.path += [path for path in {list(import_path)!r} if path not in _sys.path]",
+        f"_sys.path += [path for path in {folders!r} if path not in _sys.path]",
     ]
     if measured:
         lines += ["if __name__ == '__main__':", f"    {shim.SHIM}.connect()"]

@@ -49,6 +49,7 @@ def mark_first_use(shared: Path) -> None:
     _mark(shared / FIRST_USE)
 
 
+@functools.cache
 def mark_first_result(shared: Path) -> None:
     _mark(shared / FIRST_USE)
     _mark(shared / FIRST_RESULT)

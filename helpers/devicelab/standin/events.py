@@ -1,6 +1,9 @@
 """What a program does on the GPU, as plain data. The adapter emits it, and each consumer reads it."""
 
 import contextlib
+import itertools
+import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -22,14 +25,14 @@ class TensorSpec:
 
 @dataclass(frozen=True, slots=True)
 class Op:
-    """An op that is no view, by PyTorch's name for it. A copy between the two sides is an "upload" or a "download"."""
+    """An op that is no view, by PyTorch's name for it. Moving a tensor is an "upload" or a "download"."""
 
     name: str
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     line: Blame
-    is_extra: bool = False  # whether only the stand-in needs it, as a step of what is one kernel on a GPU
-    work: Callable[[], object] | None = field(default=None, compare=False)  # its arithmetic, if that is still to do
+    is_emulation: bool = False  # whether only the stand-in needs it, as a step of what is one kernel on a GPU
+    work: Callable[[], object] | None = field(default=None, compare=False)  # for the queue alone: it holds the tensors
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,28 +95,23 @@ Consumer = Callable[[Event], None]
 
 
 class EventStream:
-    """It calls its consumers in order, on the program's own thread. If one raises, the later ones hear nothing."""
+    """It calls its consumers in order, for one thread at a time. If one raises, the later ones hear nothing."""
 
     def __init__(self) -> None:
         self.consumers: list[Consumer] = []
         self.deferred: deque[Event] = deque()  # from a destructor, which may run in the middle of any consumer
+        self.renew_lock()
 
-    def emit(self, event: Event) -> None:
-        if self.deferred:
-            self.flush()
-        self._deliver(event)
+    def renew_lock(self) -> None:
+        """A fork has none of the threads that may have held it."""
+        self._lock = threading.RLock()
 
-    def flush(self) -> None:
-        while True:
-            try:
-                event = self.deferred.popleft()
-            except IndexError:
-                return
-            self._deliver(event)
-
-    def _deliver(self, event: Event) -> None:
-        for consumer in self.consumers:
-            consumer(event)
+    def emit(self, *events: Event) -> None:
+        """First those that were deferred. So with no `events`, it only brings the consumers up to date."""
+        with self._lock:
+            deferred = [self.deferred.popleft() for _ in range(len(self.deferred))]
+            for event, consumer in itertools.product([*deferred, *events], self.consumers):
+                consumer(event)
 
     @contextlib.contextmanager
     def subscribed(self, consumer: Consumer) -> Iterator[None]:
@@ -125,3 +123,5 @@ class EventStream:
 
 
 EVENTS = EventStream()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=EVENTS.renew_lock)

@@ -1,13 +1,13 @@
 """The real GPU where there is one, and the stand-in otherwise."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from devicelab.builds.installed import why_cards_go_unused
 from devicelab.display.output_area import working
 from devicelab.display.view import Badge, View, Viewable
 from devicelab.standin.adapter import switch
-from devicelab.standin.adapter.check import require_torch
+from devicelab.standin.adapter.check import import_torch
 from devicelab.standin.consumers.memory import modelled_card
 from devicelab.standin.device import DEVICE
 
@@ -53,13 +53,6 @@ class Gpu(Viewable):
             "Its memory figures are modelled."
         )
         return View("Using the stand-in GPU", [about, *self.notes], "unsure" if self.notes else "emulated")
-
-
-def import_torch() -> Any:
-    require_torch()
-    import torch
-
-    return torch
 
 
 def use_gpu(*, stand_in: bool = False, memory_gib: float | None = None, shapes_only: bool = False) -> Gpu:

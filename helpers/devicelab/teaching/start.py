@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,6 +11,7 @@ from devicelab.base.course import DEFAULT_COPY, FIRST_LESSON
 from devicelab.base.errors import LabError
 from devicelab.base.files import temporary_folder
 from devicelab.experiment.keeper import Keeper
+from devicelab.experiment.launcher import launch
 from devicelab.teaching.copies import copy_lessons
 
 # Defaults for JupyterLab. Without them, a link to the glossary opens its Markdown source in an editor.
@@ -35,9 +35,8 @@ def start(folder: str | Path = DEFAULT_COPY, *jupyter_options: str) -> int:
     with (
         temporary_folder() as scratch,
         Keeper(scratch, grace_seconds=SHUTDOWN_SECONDS) as keeper,
-        subprocess.Popen(command, cwd=folder, env=_jupyter_environment(scratch)) as server,
+        launch(command, keeper, cwd=folder, env=_jupyter_environment(scratch)).process as server,
     ):
-        keeper.guard_pid(server.pid)
         signal.signal(signal.SIGTERM, lambda *_: server.terminate())
         while True:
             with contextlib.suppress(KeyboardInterrupt):  # JupyterLab hears Ctrl-C too, and asks before it stops

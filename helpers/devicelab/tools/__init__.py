@@ -1,1 +1,1 @@
-"""What you point at your own machine or code: doctor, watch, explain, syncs, trace, timeit, steps and compare."""
+"""What you point at your own machine or code: doctor, watch, explain, trace, timeit, steps and compare."""

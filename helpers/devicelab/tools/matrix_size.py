@@ -3,8 +3,8 @@
 import time
 
 from devicelab.base.errors import LabError
+from devicelab.standin.adapter.check import import_torch
 from devicelab.standin.device import DEVICE
-from devicelab.standin.use_gpu import import_torch
 
 STEP = 64  # kernels are at their best on multiples of this
 LARGEST_ON_A_GPU = 16384  # a matrix of 1 GiB

@@ -46,7 +46,7 @@ def _kernel(op: Any, policy: str) -> Any:
             if policy == "float32_result":
                 named = dict(zip(argument_names, args, strict=False)) | kwargs
                 if _is_eligible(args[0]) and named.get("dtype") is None:
-                    return _with_float32_result(op, named)
+                    return op(**(named | {"dtype": torch.float32}))
                 return op(*args, **kwargs)
             dtype = _dtype_for(policy, tensors_in((args, kwargs)))
             args, kwargs = map_tensors(lambda tensor: _cast(tensor, dtype), (args, kwargs))
@@ -65,10 +65,6 @@ def _dtype_for(policy: str, tensors: list[Any]) -> torch.dtype:
     if policy == "widest" and any(_is_eligible(tensor) and tensor.dtype == torch.float32 for tensor in tensors):
         return torch.float32
     return torch.get_autocast_dtype("cuda")
-
-
-def _with_float32_result(op: Any, arguments: dict[str, Any]) -> Any:
-    return op(**(arguments | {"dtype": torch.float32}))
 
 
 def _cast(tensor: Any, dtype: torch.dtype) -> Any:

@@ -1,10 +1,10 @@
 """Check that this PyTorch has all that we reach into, so that a missing name is never taken for the user's error."""
 
 import functools
+import importlib.util
 import pkgutil
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from devicelab.base.errors import LabError
 from devicelab.base.files import read_table
@@ -14,21 +14,24 @@ RULES = Path(__file__).with_name("rules.toml")
 
 
 def require_torch() -> None:
-    if find_spec("torch") is None:
+    if importlib.util.find_spec("torch") is None:
         raise LabError("This needs PyTorch, which is not installed. `pip install torch` installs it.")
+
+
+def import_torch() -> Any:
+    require_torch()
+    return importlib.import_module("torch")
 
 
 @functools.cache
 def check_pytorch(purpose: Literal["stand_in", "real_card", "steps"]) -> None:
-    require_torch()
-    import torch
-
-    table = read_table(PRIVATE_NAMES)
+    torch, table = import_torch(), read_table(PRIVATE_NAMES)
     names = table[purpose] + table["events"]
-    if purpose != "real_card" and torch.distributed.is_available():
+    if purpose == "stand_in" and torch.distributed.is_available():
         names += table["distributed"]
     if purpose == "stand_in":
         names += [f"torch.ops.aten.{op}" for op in sorted(ops_with_rules())]
+        names += [f"torch.{name}" for name in read_table(RULES)["functions"]["factories"]]
         names += [f"torch._C._functions.{node}" for node in read_table(RULES)["fills_zeros_in_place"]]
     missing = [name for name in names if not _exists(name)]
     if missing:

@@ -196,7 +196,7 @@ def replacements() -> list[tuple[Any, dict[str, Any]]]:
 
 def _read_memory() -> Memory:
     emit.remark("memory-read")
-    EVENTS.flush()
+    EVENTS.emit()
     return DEVICE.memory
 
 
@@ -242,7 +242,7 @@ def set_per_process_memory_fraction(fraction: float, device: Any = None) -> None
 
 
 def reset_peak_memory_stats(device: Any = None) -> None:
-    EVENTS.flush()
+    EVENTS.emit()
     DEVICE.memory.reset_peaks()
 
 

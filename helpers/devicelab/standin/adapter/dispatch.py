@@ -40,7 +40,9 @@ class Call:
             if self.op.name in rules.OPS["unknown_waits"]:
                 emit.remark("unknown-waits")
             _scratch = self._allocate(self.args[0]) if self.op.name in rules.OPS["need_scratch"] else None
-            results = self._compute(rules.wait_kind(self.op.name, self.args, self.kwargs, self.queued_type))
+            if wait := rules.wait_kind(self.op.name, self.args, self.kwargs, self.queued_type):
+                emit.wait(wait)
+            results = self._compute(wait)
             emit.op(self.op.name, self.tensors, tensors_in(results), self.work)
         if self.op.name in rules.OPS["store_gradients"] and _autograd_node() == "AccumulateGrad":
             results.allocation.label("gradients")
@@ -61,8 +63,6 @@ class Call:
         return map_tensors(lambda buffer: self.queued_type(buffer, allocation), self._call_on_buffers())
 
     def _compute(self, wait: str | None) -> Any:
-        if wait:
-            emit.wait(wait)
         if self.op.name in rules.OPS["random_fills"] and len(self.tensors) == 1:
             return self._draw_on_host()
         # The host can read its own tensors at any moment, and an empty `out=` is about to be given a shape.

@@ -25,7 +25,7 @@ CONTEXT_BY_FUNCTION = {
     "_maybe_opt_step": "scaler",
 }
 
-_is_extra: ContextVar[bool] = ContextVar("is_extra", default=False)
+_is_emulation: ContextVar[bool] = ContextVar("is_emulation", default=False)
 _ids = itertools.count()
 
 
@@ -51,7 +51,7 @@ class Allocation:
 def allocate(size: int, part: Part = "other", like: torch.Tensor | None = None, op: str = "") -> Allocation:
     """`like` has the shape and type of the tensor that the memory is for, and `op` names what made it."""
     allocation = Allocation(part)
-    if size and not _is_extra.get():
+    if size and not _is_emulation.get():
         tensor, line = None if like is None else _spec(like), blame_the_caller()
         try:
             EVENTS.emit(Allocate(allocation.id, size, line, part, tensor, op, in_backward(), torch.is_grad_enabled()))
@@ -65,7 +65,7 @@ def op(
     name: str, inputs: Iterable[torch.Tensor], outputs: Iterable[torch.Tensor], work: Callable[[], object] | None = None
 ) -> None:
     specs = tuple(map(_spec, inputs)), tuple(map(_spec, outputs))
-    EVENTS.emit(Op(name, *specs, blame_the_caller(), _is_extra.get(), work))
+    EVENTS.emit(Op(name, *specs, blame_the_caller(), _is_emulation.get(), work))
 
 
 def wait(kind: str) -> None:
@@ -85,13 +85,13 @@ def remark(topic: str) -> None:
 
 
 @contextlib.contextmanager
-def extra_work() -> Iterator[None]:
+def emulating() -> Iterator[None]:
     """For what the stand-in needs, and a GPU's own kernel would not. Its memory is not counted."""
-    token = _is_extra.set(True)
+    token = _is_emulation.set(True)
     try:
         yield
     finally:
-        _is_extra.reset(token)
+        _is_emulation.reset(token)
 
 
 def in_backward() -> bool:

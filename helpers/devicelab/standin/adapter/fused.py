@@ -12,6 +12,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from devicelab.standin.adapter import emit, rules
+from devicelab.standin.adapter.arguments import tensors_in
 from devicelab.standin.adapter.tensor import Queued
 from devicelab.standin.device import DEVICE
 
@@ -62,6 +63,7 @@ def _dropout(x: Any, p: float, train: bool) -> Any:
 
 @dataclass(frozen=True)
 class _Kernel:
+    name: str
     compute: Callable[..., Any]
     row_count: int  # it keeps one float32 statistic for each row
     keeps_result: bool = False
@@ -74,9 +76,10 @@ class _OneKernel(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, kernel: _Kernel, result: Callable[[], Any], *inputs: Any) -> Any:
         ctx.kernel, ctx.random_state = kernel, torch.get_rng_state()
-        with emit.extra_work():
+        with emit.emulating():
             values = kernel.compute(*inputs)
         output = result().copy_(values)
+        emit.op(kernel.name, tensors_in(inputs), [output])
         statistic = ATEN.new_empty(output, [kernel.row_count], dtype=torch.float32)
         output.allocation.label("activations")
         statistic.allocation.label("activations")
@@ -89,12 +92,13 @@ class _OneKernel(torch.autograd.Function):
         needed = ctx.needs_input_grad[2:]
         create_graph = torch.is_grad_enabled()
         no_autocast = torch._C._ExcludeDispatchKeyGuard(rules.AUTOCAST_KEY)
-        with emit.extra_work(), torch.enable_grad(), torch.random.fork_rng(devices=[]), no_autocast:
+        with emit.emulating(), torch.enable_grad(), torch.random.fork_rng(devices=[]), no_autocast:
             torch.set_rng_state(ctx.random_state)
             inputs = [each.view_as(each) if need else each for each, need in zip(saved, needed, strict=True)]
             wanted = [each for each, need in zip(inputs, needed, strict=True) if need]
             found = list(torch.autograd.grad(ctx.kernel.compute(*inputs), wanted, grad, create_graph=create_graph))
         _scratch = emit.allocate(ctx.kernel.backward_scratch_bytes)  # until this returns
+        emit.op(f"{ctx.kernel.name}_backward", tensors_in([grad, *saved]), found)
         return None, None, *[found.pop(0).clone() if need else None for need in needed]
 
 
@@ -104,7 +108,7 @@ def _rms_norm(x: Any, shape: list[int], weight: Any = None, eps: float | None = 
 
     if weight is not None and weight.dtype != x.dtype:
         return compute(x, weight)
-    kernel = _Kernel(compute, row_count=x.shape[: -len(shape)].numel())
+    kernel = _Kernel("rms_norm", compute, row_count=x.shape[: -len(shape)].numel())
     return _OneKernel.apply(kernel, lambda: ATEN.new_empty(x, x.shape), x, weight)
 
 
@@ -128,7 +132,8 @@ def _attention(
         strides = [length * heads * width, width, heads * width, 1]
         return ATEN.new_empty_strided(q, [batch, heads, length, width], strides)
 
-    kernel = _Kernel(compute, q.shape[:-1].numel(), keeps_result=True, backward_scratch_bytes=q.numel() * FLOAT32_BYTES)
+    rows, scratch = q.shape[:-1].numel(), q.numel() * FLOAT32_BYTES
+    kernel = _Kernel("scaled_dot_product_attention", compute, rows, keeps_result=True, backward_scratch_bytes=scratch)
     return _OneKernel.apply(kernel, result, q, k, v, attn_mask)
 
 

@@ -9,7 +9,7 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 from torch.utils._pytree import tree_map_only
 
 from devicelab.standin.adapter import emit
-from devicelab.standin.adapter.arguments import map_tensors, tensors_in
+from devicelab.standin.adapter.arguments import tensors_in
 from devicelab.standin.adapter.emit import limit
 from devicelab.standin.adapter.rules import CUDA
 from devicelab.standin.adapter.tensor import Queued
@@ -70,7 +70,8 @@ def _on_gloo(original: Any, *args: Any, **kwargs: Any) -> Any:
 def _barrier(original: Any, group: Any = None, async_op: bool = False, *_: Any, **__: Any) -> Any:
     group = group or dist.distributed_c10d._get_default_group()
     work = group.allreduce([torch.zeros(1, device="cpu")])  # PyTorch's own barrier would look for the card
-    return work if async_op else work.wait() and None
+    work.wait()
+    return work if async_op else None
 
 
 def _collective(original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -81,7 +82,7 @@ def _collective(original: Any, *args: Any, **kwargs: Any) -> Any:
     emit.op(original.__name__, tensors_in(dict(arguments)), [])
     if original.__name__ not in IDLE_COLLECTIVES:
         target, source = (tensors_in(value)[0] for value in list(arguments.values())[:2])
-        map_tensors(lambda tensor: tensor.detach().copy_(source.detach().reshape(tensor.shape)), target)
+        target.detach().copy_(source.detach().reshape(target.shape))
     return dist.barrier(arguments.get("group"), async_op=True) if arguments.get("async_op") else None
 
 

@@ -1,7 +1,6 @@
 """Hear a real card's waits. PyTorch's debug mode warns of each, except a wait for an event or a whole device."""
 
 import contextlib
-import functools
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,6 +11,7 @@ import torch
 from devicelab.standin.adapter import emit
 from devicelab.standin.adapter.check import check_pytorch
 from devicelab.standin.events import Consumer
+from devicelab.standin.wrap import wrapped
 
 SYNC_WARNING = "called a synchronizing CUDA operation"
 WARN = 1  # the debug mode's level
@@ -21,21 +21,17 @@ WARN = 1  # the debug mode's level
 def listening(consumer: Consumer) -> Iterator[None]:
     check_pytorch("real_card")
 
-    def noting(owner: Any) -> contextlib.AbstractContextManager[object]:
-        synchronize = owner.synchronize
+    def synchronize(original: Any, *arguments: Any, **options: Any) -> None:
+        consumer(emit.wait_here("explicit"))
+        original(*arguments, **options)
 
-        def noted(*arguments: Any, **options: Any) -> None:
-            consumer(emit.wait_here("explicit"))
-            synchronize(*arguments, **options)
-
-        return mock.patch.object(owner, "synchronize", noted)
-
+    has_accelerator = hasattr(torch, "accelerator")  # from 2.6 on
     level = torch._C._cuda_get_sync_debug_mode()  # the public functions would start CUDA
     with (
         _hearing_warnings(lambda: consumer(emit.wait_here("driver"))),
-        noting(torch.cuda),
-        noting(torch.cuda.Event),
-        noting(torch.accelerator) if hasattr(torch, "accelerator") else contextlib.nullcontext(),  # from 2.6 on
+        _wrapping(torch.cuda, "synchronize", synchronize),
+        _wrapping(torch.cuda.Event, "synchronize", synchronize),
+        _wrapping(torch.accelerator, "synchronize", synchronize) if has_accelerator else contextlib.nullcontext(),
         mock.patch.object(torch.cuda, "set_sync_debug_mode", lambda debug_mode: None),  # it would switch us off
     ):
         warnings.filterwarnings("ignore", "Synchronization debug mode")
@@ -62,20 +58,20 @@ def _hearing_warnings(on_warning: Callable[[], None]) -> Iterator[None]:
         else:
             show(warning)
 
-    def keeping_ours_first(change_filters: Callable[..., None]) -> Callable[..., None]:
-        @functools.wraps(change_filters)
-        def change(*arguments: Any, **options: Any) -> None:
-            change_filters(*arguments, **options)
-            add_filter("always", f".*{SYNC_WARNING}")
-
-        return change
+    def keep_ours_first(change_filters: Any, *arguments: Any, **options: Any) -> None:
+        change_filters(*arguments, **options)
+        add_filter("always", f".*{SYNC_WARNING}")
 
     with (
         warnings.catch_warnings(),
         mock.patch.object(warnings, "_showwarnmsg", hear_or_show),
-        mock.patch.object(warnings, "filterwarnings", keeping_ours_first(warnings.filterwarnings)),
-        mock.patch.object(warnings, "simplefilter", keeping_ours_first(warnings.simplefilter)),
-        mock.patch.object(warnings, "resetwarnings", keeping_ours_first(warnings.resetwarnings)),
+        _wrapping(warnings, "filterwarnings", keep_ours_first),
+        _wrapping(warnings, "simplefilter", keep_ours_first),
+        _wrapping(warnings, "resetwarnings", keep_ours_first),
     ):
         add_filter("always", f".*{SYNC_WARNING}")
         yield
+
+
+def _wrapping(owner: Any, name: str, wrapper: Any) -> contextlib.AbstractContextManager[object]:
+    return mock.patch.object(owner, name, wrapped(getattr(owner, name), wrapper))

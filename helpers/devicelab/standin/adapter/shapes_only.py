@@ -20,11 +20,9 @@ class ShapesOnlyCall(Call):
     """Nothing is queued: what little is computed is computed at once."""
 
     def _compute(self, wait: str | None) -> Any:
-        if wait:
-            emit.wait(wait)
         self.made_up = any(map(self._is_made_up, self.tensors))
         self.has_values = not any(self._buffer_of(tensor).is_meta for tensor in self.tensors)
-        if wait == "value" and self.op.result_count and not self.written and self.op.name in rules.OPS["read_values"]:
+        if wait == "value":
             return self._read()
         if self.op.reshapes:
             return self._tainted(self._run_at_once())

@@ -34,7 +34,6 @@ def switch_on() -> None:
 def switch_off() -> None:
     """Put PyTorch back as it was, let the queued work finish, and end the worker thread."""
     _undo.close()
-    DEVICE.is_on = False
     DEVICE.play(ModelledCard())
     DEVICE.queue.stop()
 
@@ -91,7 +90,7 @@ def _patch_pytorch() -> None:
         for key, kernels in {"AutocastCUDA": autocast.kernels(), "AutogradCPU": fused.kernels()}.items():
             for name, kernel in kernels.items():
                 library.impl(name, kernel, key)
-    DEVICE.is_on = True
-    with emit.extra_work():
+    _patch(DEVICE, {"is_on": True})
+    with emit.emulating():
         warm_up = torch.ones(2, 2, device="cuda")
         (warm_up @ warm_up + 1).relu().sum()

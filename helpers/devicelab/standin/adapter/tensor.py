@@ -303,9 +303,7 @@ class _Transfer(torch.autograd.Function):
         if waits and tensor.numel():  # with nothing to copy, CUDA returns at once
             emit.wait("upload" if ctx.is_upload else "download")
             DEVICE.queue.drain()
-        copied = _copy_to_gpu(tensor.detach()) if ctx.is_upload else _copy_to_host(tensor)
-        emit.op("upload" if ctx.is_upload else "download", [tensor], [copied])
-        return copied
+        return _copy_to_gpu(tensor.detach()) if ctx.is_upload else _copy_to_host(tensor)
 
     @staticmethod
     def backward(ctx: Any, grad: Any) -> Any:
@@ -335,9 +333,12 @@ def _copy_to_host(tensor: Queued) -> torch.Tensor:
     return Hollow(tensor) if tensor.buffer.is_meta else tensor.filled_buffer().clone()
 
 
-def _transfer(tensor: torch.Tensor, waits: bool) -> Any:
+def _transfer(tensor: torch.Tensor, waits: bool, is_copy: bool = True) -> Any:
     with torch._C.DisableTorchFunctionSubclass(), outside_inference_mode():
-        return _Transfer.apply(tensor, waits)
+        moved = _Transfer.apply(tensor, waits)
+    if is_copy:
+        emit.op("upload" if isinstance(moved, Queued) else "download", [tensor], [moved])
+    return moved
 
 
 def upload(tensor: torch.Tensor, non_blocking: bool = False) -> Any:
@@ -350,4 +351,4 @@ def download(tensor: torch.Tensor, non_blocking: bool = False) -> Any:
 
 def adopt(tensor: torch.Tensor) -> Any:
     """Put a tensor on the device as if it had been made there."""
-    return upload(tensor, non_blocking=True)
+    return tensor if isinstance(tensor, Queued) else _transfer(tensor, waits=False, is_copy=False)

@@ -4,7 +4,6 @@ It replaces functions, where a torch function mode might seem cleaner: a mode is
 functions and on other threads, and both make tensors on `x.device`.
 """
 
-import functools
 import sys
 from typing import Any
 
@@ -48,9 +47,9 @@ def replacements() -> list[tuple[Any, dict[str, Any]]]:
         "data": property(BASE.data.__get__, set_data),
     }
     return [
-        (torch, {name: _factory(getattr(torch, name), name) for name in FUNCTIONS["factories"]}),
+        (torch, {name: wrapped(getattr(torch, name), _factory) for name in FUNCTIONS["factories"]}),
         (torch, {"Generator": Generator, "set_default_tensor_type": set_default_tensor_type}),
-        (torch.Tensor, {name: _factory(getattr(torch.Tensor, name), name) for name in FUNCTIONS["factory_methods"]}),
+        (torch.Tensor, {name: wrapped(getattr(torch.Tensor, name), _factory) for name in FUNCTIONS["factory_methods"]}),
         (torch.Tensor, tensor_methods),
         (torch.nn.Parameter, {"__new__": staticmethod(wrapped(torch.nn.Parameter.__new__, _new_parameter))}),
         (torch.nn.Module, {"_apply": wrapped(torch.nn.Module._apply, _module_apply)}),
@@ -88,46 +87,41 @@ def _as_pinned(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
-def _factory(original: Any, name: str) -> Any:
+def _factory(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not DEVICE.is_on:  # a module kept this function, by `from torch import zeros`
+        return original(*args, **kwargs)
+    if kwargs.pop("pin_memory", None):
+        return _as_pinned(_factory(original, *args, **kwargs))
+    name, device = original.__name__, kwargs.get("device")
     from_data = name in FUNCTIONS["from_data"]
-
-    @functools.wraps(original)
-    def make(*args: Any, **kwargs: Any) -> Any:
-        if not DEVICE.is_on:  # a module kept this function, by `from torch import zeros`
-            return original(*args, **kwargs)
-        if kwargs.pop("pin_memory", None):
-            return _as_pinned(make(*args, **kwargs))
-        device = kwargs.get("device")
-        source: Any = args[0] if args else None
-        if device is None and original in torch.utils._device._device_constructors():
-            device = _default_device()
-        from_gpu = isinstance(source, Queued)
-        to_gpu = is_cuda(device) or (device is None and from_gpu)
-        if not from_gpu and not to_gpu:
-            return original(*args, **kwargs)
-        if from_data:
-            data = args[1] if name == "new_tensor" else source
-            if isinstance(data, torch.Tensor):
-                moved = data.to(CUDA if to_gpu else device, kwargs.get("dtype") or source.dtype)
-                if name in ("as_tensor", "asarray"):
-                    return moved
-                return moved.detach().clone().requires_grad_(bool(kwargs.get("requires_grad")))
-        elif from_gpu and to_gpu:
-            kwargs.pop("device", None)
-            return original(*args, **kwargs)
-        requires_grad = kwargs.pop("requires_grad", False)
-        if from_gpu:  # only its shape and type are wanted
-            args = (source.buffer, *args[1:])
-        kwargs["device"] = "cpu" if to_gpu else device
-        if not to_gpu:
-            made = original(*args, **kwargs)
-        elif from_data:
-            made = upload(original(*args, **kwargs))
-        else:
-            made = _make_on_gpu(original, args, kwargs)
-        return made.requires_grad_() if requires_grad else made
-
-    return make
+    source: Any = args[0] if args else None
+    if device is None and original in torch.utils._device._device_constructors():
+        device = _default_device()
+    from_gpu = isinstance(source, Queued)
+    to_gpu = is_cuda(device) or (device is None and from_gpu)
+    if not from_gpu and not to_gpu:
+        return original(*args, **kwargs)
+    if from_data:
+        data = args[1] if name == "new_tensor" else source
+        if isinstance(data, torch.Tensor):
+            moved = data.to(CUDA if to_gpu else device, kwargs.get("dtype") or source.dtype)
+            if name in ("as_tensor", "asarray"):
+                return moved
+            return moved.detach().clone().requires_grad_(bool(kwargs.get("requires_grad")))
+    elif from_gpu and to_gpu:
+        kwargs.pop("device", None)
+        return original(*args, **kwargs)
+    requires_grad = kwargs.pop("requires_grad", False)
+    if from_gpu:  # only its shape and type are wanted
+        args = (source.buffer, *args[1:])
+    kwargs["device"] = "cpu" if to_gpu else device
+    if not to_gpu:
+        made = original(*args, **kwargs)
+    elif from_data:
+        made = upload(original(*args, **kwargs))
+    else:
+        made = _make_on_gpu(original, args, kwargs)
+    return made.requires_grad_() if requires_grad else made
 
 
 def _default_device() -> torch.device | None:

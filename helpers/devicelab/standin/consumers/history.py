@@ -5,7 +5,6 @@ Time is counted in ticks, one for each allocation. It is never full, since the q
 
 import math
 import os
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -72,24 +71,22 @@ class History:
         self._allocator, self._thrifty = new_allocator(), new_allocator(thrifty=True)
         self._alive: dict[int, tuple[Life, Block, Block]] = {}  # with its block in each allocator
         self._windows: list[tuple[float, float]] = []  # the least and the most that was allocated in each
-        self._lock = threading.RLock()
 
     def __call__(self, event: Event) -> None:
-        with self._lock:
-            match event:
-                case Allocate():
-                    self._allocate(event)
-                case Label() if event.id in self._alive:
-                    self._alive[event.id][0].part = event.part
-                case Free() if event.id in self._alive:
-                    life, block, thrifty_block = self._alive.pop(event.id)
-                    life.died = len(self.lives)
-                    self._allocator.free(block)
-                    self._thrifty.free(thrifty_block)
-                case EmptyCache():
-                    self._allocator.empty_cache()
-                case Step():
-                    self._mark(event)
+        match event:
+            case Allocate():
+                self._allocate(event)
+            case Label() if event.id in self._alive:
+                self._alive[event.id][0].part = event.part
+            case Free() if event.id in self._alive:
+                life, block, thrifty_block = self._alive.pop(event.id)
+                life.died = len(self.lives)
+                self._allocator.free(block)
+                self._thrifty.free(thrifty_block)
+            case EmptyCache():
+                self._allocator.empty_cache()
+            case Step():
+                self._mark(event)
 
     def _mark(self, step: Step) -> None:
         if step.moment == "after update" and self.marks:

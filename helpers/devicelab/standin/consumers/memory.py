@@ -1,7 +1,6 @@
 """The count of GPU memory that a program can read, and can exhaust. Every figure is modelled."""
 
 import math
-import threading
 from dataclasses import dataclass
 
 from devicelab.base.errors import LabError
@@ -47,17 +46,15 @@ class Memory:
         self.peak_reserved = 0
         self.ooms = 0
         self._blocks: dict[int, Block] = {}
-        self._lock = threading.RLock()
 
     def __call__(self, event: Event) -> None:
-        with self._lock:
-            match event:
-                case Allocate():
-                    self._allocate(event)
-                case Free() if event.id in self._blocks:  # or it was on an earlier card
-                    self.allocator.free(self._blocks.pop(event.id))
-                case EmptyCache():
-                    self.allocator.empty_cache()
+        match event:
+            case Allocate():
+                self._allocate(event)
+            case Free() if event.id in self._blocks:  # or it was on an earlier card
+                self.allocator.free(self._blocks.pop(event.id))
+            case EmptyCache():
+                self.allocator.empty_cache()
 
     @property
     def free(self) -> int:

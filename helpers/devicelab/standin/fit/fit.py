@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import inspect
-import os
 import re
 import sys
 from collections.abc import Callable
@@ -21,7 +20,7 @@ from devicelab.standin.fit.largest import largest_within, value_of, with_value
 from devicelab.standin.fit.prediction import COMFORTABLE_SHARE, MIB_PER_GIB, Prediction
 from devicelab.standin.fit.verdicts import prediction_from
 from devicelab.standin.script.job import Job, cards_named
-from devicelab.standin.script.launch import Output, run_job
+from devicelab.standin.script.run import Output, run_job
 
 OBSERVER = "devicelab.standin.fit.observer"  # by name, since it imports PyTorch
 FIRST_GUESS = 2  # where the program's own value is not given. Batch normalization refuses a batch of 1
@@ -101,7 +100,7 @@ def _predict_function(
     function: Any, arguments: Any, steps: int, cards: list[ModelledCard], sandbox: bool, keywords: dict[str, Any]
 ) -> Prediction:
     """What it prints is dropped, since its values are made up."""
-    script = script_for(function, arguments, keywords, [os.path.abspath(path) for path in sys.path], measured=False)
+    script = script_for(function, arguments, keywords, measured=False)
     with temporary_folder() as folder:
         job = Job(OBSERVER, str(script.save_in(folder)), (), False, steps, cards[0], sandbox)
         return _at_the_learners_lines(_predict(job, cards), script, folder)

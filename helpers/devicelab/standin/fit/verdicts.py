@@ -7,7 +7,7 @@ from devicelab.display.text import plural
 from devicelab.standin.consumers.memory import CONTEXT_MIB, ModelledCard
 from devicelab.standin.fit.prediction import CardAnswer, Prediction, in_words, verdict_for
 from devicelab.standin.fit.summary import Usage
-from devicelab.standin.script.launch import Outcome
+from devicelab.standin.script.run import Outcome
 
 MAX_REMEDIES = 3
 MIN_SAVING_SHARE = 0.05  # of what is needed. A smaller saving is within the estimate's own error

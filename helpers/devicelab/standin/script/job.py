@@ -55,21 +55,21 @@ def cards_named(gpu: str | None, memory_gib: float | None) -> list[ModelledCard]
     return [modelled_card(size, capability) for size in sizes]
 
 
-def write_event(folder: Path, event: object) -> None:
+def write_entry(folder: Path, entry: object) -> None:
     """At once, so that it outlives a process that is killed. Each process has its own file."""
     try:
-        with (folder / f"{os.getpid()}.events").open("ab") as file:
-            pickle.dump(event, file)
+        with (folder / f"{os.getpid()}.journal").open("ab") as file:
+            pickle.dump(entry, file)
     except OSError as error:
         if error.errno not in NO_ROOM:
             raise
         os._exit(NO_ROOM_STATUS)
 
 
-def read_events(folder: Path) -> list[Any]:
-    events = []
-    for path in sorted(folder.glob("*.events")):
+def read_journal(folder: Path) -> list[Any]:
+    journal = []
+    for path in sorted(folder.glob("*.journal")):
         with path.open("rb") as file, contextlib.suppress(EOFError, pickle.UnpicklingError):
             while True:
-                events.append(pickle.load(file))
-    return events
+                journal.append(pickle.load(file))
+    return journal

@@ -11,7 +11,7 @@ from pathlib import Path
 from devicelab.base.errors import LabError
 from devicelab.sandbox.working_copy import COPY_ROOT
 from devicelab.standin.blame import describe_error
-from devicelab.standin.script.job import Failure, Job, write_event
+from devicelab.standin.script.job import Failure, Job, write_entry
 from devicelab.standin.script.process import attach
 
 
@@ -19,7 +19,7 @@ def main(folder: Path) -> None:
     try:
         process = attach(folder)
     except LabError as error:
-        write_event(folder, Failure(str(error), is_bad_input=True))
+        write_entry(folder, Failure(str(error), is_bad_input=True))
         return
     try:
         if failure := _run(process.job):

@@ -19,7 +19,7 @@ from devicelab.standin.blame import blame_the_caller, describe_error
 from devicelab.standin.consumers.queue import Queue
 from devicelab.standin.device import DEVICE
 from devicelab.standin.events import EVENTS, Allocate, Event, Remark, Step, Wait
-from devicelab.standin.script.job import JOB_FILE, STOP_FILE, Failure, Job, write_event
+from devicelab.standin.script.job import JOB_FILE, STOP_FILE, Failure, Job, write_entry
 from devicelab.standin.wrap import wrap
 
 
@@ -51,9 +51,9 @@ class ObservedProcess:
             case Allocate() | Remark(topic="first-use" | "memory-read"):
                 mark_first_use(self.folder)
 
-    def write(self, event: object) -> None:
-        if event is not None:
-            write_event(self.folder, event)
+    def write(self, entry: object) -> None:
+        if entry is not None:
+            write_entry(self.folder, entry)
 
     def finish(self) -> None:
         self.write(self._summarize())

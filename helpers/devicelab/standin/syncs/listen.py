@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 from devicelab.builds.installed import why_cards_go_unused
 from devicelab.display.output_area import working
 from devicelab.standin.adapter import switch
+from devicelab.standin.adapter.check import import_torch
 from devicelab.standin.consumers.memory import ModelledCard
 from devicelab.standin.consumers.waits import WaitInStep, Waits
 from devicelab.standin.device import DEVICE
 from devicelab.standin.events import EVENTS, Event, Step
 from devicelab.standin.syncs.report import SyncReport, tally
-from devicelab.standin.use_gpu import import_torch
 
 if TYPE_CHECKING:
     from devicelab.standin.script.process import ObservedProcess
@@ -55,7 +55,8 @@ def listen() -> Iterator[SyncReport]:
             steps = block.enter_context(contextlib.closing(step_counter.StepCounter(waits)))
         if report.stand_in:
             block.enter_context(switch.on_for_a_block())
-            block.enter_context(EVENTS.subscribed(waits))
+            # Within a script that is observed, the stream has that script's steps too.
+            block.enter_context(EVENTS.subscribed(lambda event: None if isinstance(event, Step) else waits(event)))
         else:
             block.enter_context(real_card.listening(waits))
         try:

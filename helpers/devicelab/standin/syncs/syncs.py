@@ -12,7 +12,7 @@ from devicelab.display.output_area import live_output, show_once
 from devicelab.display.shell import notebook_shell
 from devicelab.standin.consumers.waits import WaitInStep
 from devicelab.standin.script.job import Job, cards_named
-from devicelab.standin.script.launch import Outcome, run_job
+from devicelab.standin.script.run import Outcome, run_job
 from devicelab.standin.syncs.listen import Began, Progress, listen
 from devicelab.standin.syncs.report import SyncReport, tally
 

@@ -13,6 +13,7 @@ from devicelab.base.files import check_room, decode, temporary_folder, write_who
 from devicelab.display.text import strip_controls
 from devicelab.display.view import View
 from devicelab.experiment.keeper import Keeper
+from devicelab.experiment.launcher import launch
 from devicelab.teaching import hosts, output_folder
 from devicelab.teaching.book import lesson_page, pages
 from devicelab.teaching.book.links import ERRORS, GLOSSARY_PAGE, MANUAL, OWN_PAGES, Links, page_of
@@ -82,8 +83,7 @@ def build(files: Mapping[str, bytes]) -> dict[str, bytes]:
             write_whole(source / name, content)
         options = ["--quiet", "--no-color", "--conf-dir", str(HERE), "--doctree-dir", str(folder / "doctrees")]
         command = [sys.executable, "-m", "sphinx", *options, str(source), str(built)]
-        sphinx = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, cwd=folder)
-        keeper.guard_pid(sphinx.pid)
+        sphinx = launch(command, keeper, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, cwd=folder).process
         _, errors = sphinx.communicate()
         said = strip_controls(decode(errors).replace(f"{source}/", "")).strip()
         if sphinx.returncode:

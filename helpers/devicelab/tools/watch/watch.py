@@ -154,8 +154,7 @@ def _watch_function(
     function: Callable[..., object], arguments: Sequence[object], output: IO[bytes] | None, lines: bool
 ) -> Watched:
     """In a process of its own, with its lines named as the learner knows them."""
-    import_path = [os.path.abspath(path) for path in sys.path]
-    script = script_for(function, arguments, {}, import_path, measured=False)
+    script = script_for(function, arguments, {}, measured=False)
     with temporary_folder() as folder, Keeper(folder) as keeper:
         command = [sys.executable, str(script.save_in(folder))]
         watched = watch_command(command, output=output, lines=lines, keeper=keeper)

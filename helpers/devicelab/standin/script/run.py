@@ -14,21 +14,21 @@ from devicelab.experiment.launcher import Child, launch
 from devicelab.sandbox.sandbox import Sandbox
 from devicelab.standin.adapter.check import require_torch
 from devicelab.standin.events import Remark
-from devicelab.standin.script.job import JOB_FILE, NO_ROOM_STATUS, STOP_FILE, Failure, Job, read_events
+from devicelab.standin.script.job import JOB_FILE, NO_ROOM_STATUS, STOP_FILE, Failure, Job, read_journal
 
 Output = IO[bytes] | int | None  # as Popen takes it
 
 
 @dataclass(frozen=True)
 class Outcome:
-    events: list[Any]
+    journal: list[Any]
     error: str | None
     stopped: bool  # by us, since it had done its steps
     interrupted: bool
     notes: tuple[str, ...] = ()  # on what the sandbox held back, and what it let through
 
     def all_of(self, kind: type) -> list[Any]:
-        return [event for event in self.events if isinstance(event, kind)]
+        return [entry for entry in self.journal if isinstance(entry, kind)]
 
     def remarks(self, wordings: dict[str, str]) -> list[str]:
         """A sentence for each topic that came up and has a wording, in which `{where}` stands for its first line."""
@@ -66,27 +66,27 @@ def _follow(child: Child, folder: Path, shared: Path) -> Outcome:
     if child.process.poll() is None:
         child.kill()
     status = child.process.returncode
-    events = read_events(shared)
-    error = "It was interrupted" if interrupted else _error(events, 0 if stopped else status)
+    journal = read_journal(shared)
+    error = "It was interrupted" if interrupted else _error(journal, 0 if stopped else status)
     if error:
         check_room(folder)
-    if status == NO_ROOM_STATUS and not any(isinstance(event, Failure) for event in events):
+    if status == NO_ROOM_STATUS and not any(isinstance(entry, Failure) for entry in journal):
         raise no_room_error(folder, "what was observed could not be saved")
-    return Outcome(events, error, stopped, interrupted)
+    return Outcome(journal, error, stopped, interrupted)
 
 
-def _error(events: list[Any], status: int) -> str | None:
-    for event in events:
-        if isinstance(event, Failure):
-            if event.is_bad_input:
-                raise LabError(event.message)
-            return event.message
+def _error(journal: list[Any], status: int) -> str | None:
+    for entry in journal:
+        if isinstance(entry, Failure):
+            if entry.is_bad_input:
+                raise LabError(entry.message)
+            return entry.message
     if status:
         return f"Its process ended with status {status}. Try it on its own."
-    for event in events:
-        if isinstance(event, Remark) and event.topic == "skipped-work":
+    for entry in journal:
+        if isinstance(entry, Remark) and entry.topic == "skipped-work":
             return (
                 "The stand-in GPU can't follow this line. The program caught that error and went on, so part of its "
-                f"work went uncounted.\nAt {event.line.place}: {event.line.place.code}"
+                f"work went uncounted.\nAt {entry.line.place}: {entry.line.place.code}"
             )
     return None
