@@ -45,13 +45,14 @@ class Milestone:
         return cls(mark.stat().st_ctime_ns, {Path(os.fsdecode(name)) for name in mark.read_bytes().split(b"\0")})
 
 
+@functools.cache  # it is called for every allocation
 def mark_first_use(shared: Path) -> None:
     _mark(shared / FIRST_USE)
 
 
 @functools.cache
 def mark_first_result(shared: Path) -> None:
-    _mark(shared / FIRST_USE)
+    mark_first_use(shared)
     _mark(shared / FIRST_RESULT)
     # Or Hugging Face's library would fail to ask whether its cache is up to date, where it could use that cache.
     os.environ["HF_HUB_OFFLINE"] = "1"
@@ -59,7 +60,6 @@ def mark_first_result(shared: Path) -> None:
         constants.HF_HUB_OFFLINE = True  # type: ignore[attr-defined]
 
 
-@functools.cache  # it is called for every allocation
 def _mark(mark: Path) -> None:
     if mark.exists():
         return
@@ -106,9 +106,10 @@ def keep_downloads(layout: Layout, written: list[Written], is_overlay: bool) -> 
     """Return the caches that got new files."""
     first_result = Milestone.read(layout.shared / FIRST_RESULT)
     early = [each for each in written if each.is_data and each.was_finished_by(first_result)]
+    early.sort(key=lambda each: stat.S_ISLNK(each.status.st_mode))  # a link after its file
     caches = set()
     for cache in download_caches(with_datasets=is_overlay):  # a dataset's key holds the path that it came from
-        for each in sorted(early, key=lambda each: stat.S_ISLNK(each.status.st_mode)):  # a link after its file
+        for each in early:
             if each.real.is_relative_to(cache) and _move_out(each.copy, each.real):
                 caches.add(cache)
     return sorted(caches)

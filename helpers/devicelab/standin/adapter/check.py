@@ -27,9 +27,9 @@ def import_torch() -> Any:
 def check_pytorch(purpose: Literal["stand_in", "real_card", "steps"]) -> None:
     torch, table = import_torch(), read_table(PRIVATE_NAMES)
     names = table[purpose] + table["events"]
-    if purpose == "stand_in" and torch.distributed.is_available():
-        names += table["distributed"]
     if purpose == "stand_in":
+        if torch.distributed.is_available():
+            names += table["distributed"]
         names += [f"torch.ops.aten.{op}" for op in sorted(ops_with_rules())]
         names += [f"torch.{name}" for name in read_table(RULES)["functions"]["factories"]]
         names += [f"torch._C._functions.{node}" for node in read_table(RULES)["fills_zeros_in_place"]]
