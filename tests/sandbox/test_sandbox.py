@@ -379,3 +379,15 @@ def test_an_ordinary_user_is_contained_too(overlay, monkeypatch, group):
         for source, status in ((ORDINARY, "0\n"), (WRITES.format(root=folder), "137\n")):
             found = subprocess.check_output([*as_user, "-c", test, source], cwd=root / "project", env=env, text=True)
             assert (found, state(root)) == (status, before)
+
+
+@linux_only
+@pytest.mark.skipif(not shutil.which("unshare"), reason="needs unshare")
+def test_landlock_keeps_a_dataset_in_shared_memory_whole(root, overlay):
+    """The overlay's fixture shows that this test can have a /dev/shm of its own."""
+    source = "os.system('echo spoiled > /dev/shm/a.npy; rm /dev/shm/a.npy'); open(os.devnull, 'w')"
+    test = f"import test_sandbox as t; t.sandbox.MECHANISMS = ['landlock']; print(t.run({source!r})[0])"
+    shell = 'mount -t tmpfs none /dev/shm; echo real > /dev/shm/a.npy; "$@"; cat /dev/shm/a.npy'
+    command = ["unshare", "-Urm", "sh", "-c", shell, "sh", sys.executable, "-c", test]
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    assert subprocess.check_output(command, text=True, env=env) == "0\nreal\n"

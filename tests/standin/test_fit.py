@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from conftest import assert_bad_input, command, linux_only, needs_a_sandbox, wai
 import devicelab as lab
 from devicelab.builds.cards import capability_of, sizes_gib
 from devicelab.builds.tables import table
+from devicelab.sandbox.working_copy import MAX_ENTRIES
 from devicelab.standin.fit.largest import largest_within, value_of, with_value
 
 pytestmark = needs_a_sandbox
@@ -393,3 +395,16 @@ def test_a_flag_that_changes_nothing_is_named():
 def test_a_flag_keeps_the_form_it_was_given_in(given, value, changed):
     arguments = tuple(given.split())
     assert (value_of("-b", arguments), " ".join(with_value("-b", 9, arguments))) == (value, changed)
+
+
+@linux_only
+@pytest.mark.slow
+@pytest.mark.parametrize(("top", "has_figures"), [(".", False), ("data", True)])
+def test_a_search_that_would_miss_a_linked_dataset_gives_no_figure(script, monkeypatch, top, has_figures):
+    monkeypatch.setattr("devicelab.sandbox.sandbox.MECHANISMS", ["landlock"])
+    for number in range(MAX_ENTRIES):
+        script("", f"data/cats/{number}.jpg")
+    source = f"import pathlib, torch\nfiles = list(pathlib.Path({top!r}).rglob('*.jpg'))\ntorch.ones(1).cuda()"
+    found = lab.fit(script(source))
+    assert (found.peak_mib is not None) == has_figures
+    assert has_figures or re.search(r"could not copy data.*\nAt train.py, line 2", found.error)

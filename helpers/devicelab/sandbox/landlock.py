@@ -14,7 +14,7 @@ from pathlib import Path
 
 from devicelab.sandbox.layout import Layout
 from devicelab.sandbox.linux import call, continue_in_child
-from devicelab.sandbox.working_copy import move_to_working_copy
+from devicelab.sandbox.working_copy import entries_of, move_to_working_copy
 
 SYS_CREATE_RULESET, SYS_ADD_RULE, SYS_RESTRICT_SELF = 444, 445, 446
 ASK_FOR_VERSION, RULE_PATH, RULE_PORT = 1, 1, 2
@@ -25,6 +25,19 @@ CONNECT_TCP = 1 << 1
 SIGNALS_AND_ABSTRACT_SOCKETS = 0b11
 # A GPU's driver writes to the first two, and the locks and batches of a DataLoader's workers are in the last.
 LEFT_OPEN = {"/dev": WRITE_FILE, "/proc": WRITE_FILE | TRUNCATE, "/dev/shm": MAKE_FILE | REMOVE_FILE | TRUNCATE}
+# How the names in /dev/shm start that hold nobody's work: semaphores, and the buffers of libraries and desktops.
+PASSING_NAMES = (
+    "sem.",
+    "torch_",
+    "psm_",
+    "pym-",
+    "__KMP_",
+    "nccl-",
+    "cuda.shm",
+    "pulse-shm",
+    "lttng-",
+    ".org.chromium",
+)
 
 PR_SET_SECCOMP, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS, SECCOMP_MODE_FILTER = 22, 36, 38, 2
 LOAD, AND, IF_EQUAL, RETURN = 0x20, 0x54, 0x15, 0x06
@@ -73,13 +86,20 @@ def _restrict(layout: Layout, version: int, proxy_port: int) -> None:
         "3Q", denied, CONNECT_TCP, SIGNALS_AND_ABSTRACT_SOCKETS if version >= SCOPES_VERSION else 0
     )
     ruleset = call("syscall", SYS_CREATE_RULESET, attributes, len(attributes), 0, what="Landlock")
-    for folder, allowed in (LEFT_OPEN | {str(layout.scratch): denied, str(layout.shared): denied}).items():
-        if os.path.isdir(folder):
-            call(
-                "syscall", SYS_ADD_RULE, ruleset, RULE_PATH, struct.pack("=Qi", allowed, os.open(folder, os.O_PATH)), 0
-            )
+    for path, allowed in (_left_open() | {str(layout.scratch): denied, str(layout.shared): denied}).items():
+        if os.path.exists(path):
+            call("syscall", SYS_ADD_RULE, ruleset, RULE_PATH, struct.pack("=Qi", allowed, os.open(path, os.O_PATH)), 0)
     call("syscall", SYS_ADD_RULE, ruleset, RULE_PORT, struct.pack("2Q", CONNECT_TCP, proxy_port), 0)
     call("syscall", SYS_RESTRICT_SELF, ruleset, 0, what="Landlock")
+
+
+def _left_open() -> dict[str, int]:
+    """A rule covers all below its folder. So while /dev/shm holds what may be the user's work, none of it is open."""
+    shared_memory = Path("/dev/shm")
+    if all(path.name.startswith(PASSING_NAMES) or not os.access(path, os.W_OK) for path in entries_of(shared_memory)):
+        return LEFT_OPEN
+    devices = [path for path in entries_of(Path("/dev")) if path != shared_memory and not path.is_symlink()]
+    return dict.fromkeys(map(str, devices), WRITE_FILE) | {"/proc": LEFT_OPEN["/proc"]}
 
 
 def _filter(syscalls: Syscalls) -> list[tuple[int, int, int, int]]:

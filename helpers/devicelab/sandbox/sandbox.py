@@ -46,7 +46,8 @@ OVERLAY_LIMIT = (
 )
 COPY_LIMIT = (
     "there a script can write only below the current folder, by a relative path, and not through a link or over a "
-    "large file. It can reach the network only by HTTP. Try an empty output folder"
+    "large file. It can reach the network only by HTTP, and can have no workers while /dev/shm holds files of yours. "
+    "Try an empty output folder, and num_workers=0"
 )
 NETWORK_LIMIT = (
     "there a script can only download, by HTTP or HTTPS, and only until it has its first result. Switch off what "
@@ -125,7 +126,7 @@ class Sandbox:
         if kept:
             names = _some(str(path).removeprefix(os.getcwd() + os.sep) for path in kept)
             notes.append(f"Kept, as downloads or as data from before the GPU's first use: {names}.")
-        if not self.is_overlay and (linked := linked_folders(self.layout)):
+        if not self.is_overlay and (linked := linked_folders(self.layout.in_scratch(Path.cwd()))):
             notes.append(f"A search from the top, as by `os.walk('.')`, missed what was only linked: {_some(linked)}.")
         if self._proxy.refused_hosts:
             notes.append(f"The sandbox refused what it sent to {_some(self._proxy.refused_hosts)}.")

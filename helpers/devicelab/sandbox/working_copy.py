@@ -57,10 +57,11 @@ def _tree_of(top: Path, without: Path) -> list[Path]:
     return found
 
 
-def linked_folders(layout: Layout) -> list[str]:
-    """Those in the current folder that had too many entries to be copied. Hidden ones hold no dataset."""
-    names = [copy.name for copy in entries_of(layout.in_scratch(Path.cwd())) if copy.is_symlink()]
-    return [name for name in names if os.path.isdir(name) and not (os.path.islink(name) or name.startswith("."))]
+def linked_folders(copy: Path) -> list[str]:
+    """Those in a folder's working copy that had too many entries to be copied. Hidden ones hold no dataset."""
+    originals = [path.readlink() for path in entries_of(copy) if path.is_symlink() and not path.name.startswith(".")]
+    ours = [path for path in originals if path.is_absolute() and str(copy / path.name).endswith(str(path))]
+    return [path.name for path in ours if path.is_dir() and not path.is_symlink()]
 
 
 def _copy_whole(path: Path, copy: Path) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from devicelab.sandbox.keep import mark_first_result, mark_first_use
-from devicelab.sandbox.working_copy import COPY_ROOT
+from devicelab.sandbox.working_copy import COPY_ROOT, linked_folders
 from devicelab.standin.adapter import emit, rendezvous
 from devicelab.standin.adapter.step_counter import StepCounter
 from devicelab.standin.blame import blame_the_caller, describe_error
@@ -21,6 +21,8 @@ from devicelab.standin.device import DEVICE
 from devicelab.standin.events import EVENTS, Allocate, Event, Remark, Step, Wait
 from devicelab.standin.script.job import JOB_FILE, STOP_FILE, Failure, Job, write_entry
 from devicelab.standin.wrap import wrap
+
+SEARCHES = ("os.walk", "pathlib.Path.walk", "pathlib.Path.rglob")  # by their audit events
 
 
 class ObservedProcess:
@@ -82,6 +84,17 @@ class ObservedProcess:
         self.finish()
         return status
 
+    def report_blind_search(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """These pass over a link, so in a working copy the script would go on with only part of its data."""
+        if event in SEARCHES or (event == "pathlib.Path.glob" and str(arguments[1]).startswith("**")):
+            top = Path(os.fsdecode(arguments[0])).resolve()
+            if top.is_relative_to(COPY_ROOT) and (linked := linked_folders(top)):
+                place = blame_the_caller().place
+                limit = (
+                    f"The sandbox could not copy {linked[0]}, and this search would miss it. Start the search there."
+                )
+                self.write(Failure(f"{limit}\nAt {place}: {place.code}"))
+
     def report_failed_thread(self, original: Any, failure: threading.ExceptHookArgs) -> None:
         original(failure)
         if isinstance(failure.exc_value, Exception):
@@ -95,6 +108,7 @@ def attach(folder: Path) -> ObservedProcess:
     multiprocessing.current_process()._config["tempdir"] = str(folder)  # type: ignore[attr-defined]  # it may be killed
     if COPY_ROOT:
         rendezvous.meet_in_a_file(folder)
+        sys.addaudithook(process.report_blind_search)
     wrap(multiprocessing.spawn, "get_preparation_data", process.prepare_child)
     wrap(multiprocessing.process.BaseProcess, "_bootstrap", process.run_as_child)
     wrap(threading, "excepthook", process.report_failed_thread)
